@@ -1,0 +1,21 @@
+import { defineConfig } from 'vitest/config';
+
+const shared = { env: { AWS_EC2_METADATA_DISABLED: 'true' }, hookTimeout: 120_000 };
+
+export default defineConfig({
+  test: {
+    globalSetup: 'test/support/build.ts',
+    projects: [
+      {
+        test: {
+          ...shared,
+          name: 'unit',
+          include: ['test/**/*.test.ts'],
+          exclude: ['test/interop/**'],
+          testTimeout: 30_000,
+        },
+      },
+      { test: { ...shared, name: 'interop', include: ['test/interop/**/*.test.ts'], testTimeout: 120_000 } },
+    ],
+  },
+});
