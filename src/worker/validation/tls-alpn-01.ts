@@ -2,7 +2,7 @@ import { createHash } from 'node:crypto';
 import { messageOf } from '../../errors.ts';
 import type { Name } from '../../formats/names.ts';
 import { quote } from '../../formats/text.ts';
-import { parseCertificate } from '../../formats/x509.ts';
+import { type Certificate, parseCertificate } from '../../formats/x509.ts';
 import { reverseName } from '../../network/dns.ts';
 import { type Attempt, type Challenge, ChallengeFailure, failureWhile, keyAuthorization } from './challenge.ts';
 import { startTls, withConnection } from './connection.ts';
@@ -11,8 +11,6 @@ const PROTOCOL = 'acme-tls/1';
 const ACME_IDENTIFIER = '1.3.6.1.5.5.7.1.31';
 /** The DER header of `Authorization ::= OCTET STRING (SIZE (32))`. */
 const AUTHORIZATION_HEADER = Buffer.of(0x04, 32);
-
-type Certificate = ReturnType<typeof parseCertificate>;
 
 /** RFC 8737 §3 */
 export async function checkTlsAlpn01(challenge: Challenge, attempt: Attempt): Promise<void> {
@@ -37,6 +35,7 @@ export async function checkTlsAlpn01(challenge: Challenge, attempt: Attempt): Pr
   }
 }
 
+/** The parser refuses a repeated extension, and puts names in lower case. */
 function readCertificate(der: Buffer | undefined): Certificate {
   if (!der) throw badCertificate('is missing');
   try {
@@ -50,15 +49,14 @@ function checkOnlyName({ names, otherNames }: Certificate, name: Name): void {
   const count = names.length + otherNames.length;
   const [only] = names;
   if (count !== 1) throw badCertificate(`has ${count} subject alternative names, and must have only ${name.value}`);
-  if (only?.type === name.type && only.value.toLowerCase() === name.value) return;
+  if (only?.type === name.type && only.value === name.value) return;
   const found = only ? `the ${only.type} name ${quote(only.value)}` : 'another kind of name';
   throw badCertificate(`is for ${found}, not the ${name.type} name ${name.value}`);
 }
 
 function checkAcmeIdentifier({ extensions }: Certificate, challenge: Challenge): void {
-  const [extension, ...repeats] = extensions.filter(({ oid }) => oid === ACME_IDENTIFIER);
+  const extension = extensions.find(({ oid }) => oid === ACME_IDENTIFIER);
   if (!extension) throw badCertificate(`has no acmeIdentifier extension (${ACME_IDENTIFIER})`);
-  if (repeats.length > 0) throw badCertificate('has more than one acmeIdentifier extension');
   if (!extension.critical) throw badCertificate('has an acmeIdentifier extension that is not critical');
   const digest = createHash('sha256').update(keyAuthorization(challenge)).digest();
   if (!extension.value.equals(Buffer.concat([AUTHORIZATION_HEADER, digest]))) {
