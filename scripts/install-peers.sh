@@ -1,0 +1,72 @@
+#!/usr/bin/env bash
+# Installs the real programs that the tests and the benchmark run Keyward against. Safe to run again.
+#
+#   scripts/install-peers.sh           what the tests need
+#   scripts/install-peers.sh --bench   also what only the benchmark needs
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+debian_packages=(certbot lego uacme dehydrated pebble openssl postgresql curl)
+conda_packages=(caddy=2.11)
+
+fail() {
+  echo "install-peers: $*" >&2
+  exit 1
+}
+
+case "$*" in
+  '') ;;
+  --bench)
+    debian_packages+=(iproute2 util-linux mount)
+    conda_packages+=(vault=2.0)
+    ;;
+  *) fail "unknown argument '$*'. The only option is --bench." ;;
+esac
+
+as_root() {
+  if ((EUID == 0)); then "$@"; else sudo "$@"; fi
+}
+
+# Debian starts a package's services as it installs it, unless this program answers 101. The tests start their own.
+forbid_service_starts() {
+  local policy=/usr/sbin/policy-rc.d answer=0
+  if [[ -e $policy ]]; then
+    "$policy" postgresql start >/dev/null 2>&1 || answer=$?
+    ((answer == 101)) || fail "$policy lets services start. Install these yourself, then run this again: $*"
+  else
+    # shellcheck disable=SC2064
+    trap "as_root rm -f $policy" EXIT
+    printf '#!/bin/sh\nexit 101\n' | as_root install -m 755 /dev/stdin "$policy"
+  fi
+}
+
+install_from_debian() {
+  command -v apt-get >/dev/null || fail "this script needs Debian's apt-get to install: $*"
+  local package missing=()
+  for package in "$@"; do
+    [[ $(dpkg-query --show --showformat '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] ||
+      missing+=("$package")
+  done
+  ((${#missing[@]} > 0)) || return 0
+  forbid_service_starts "${missing[@]}"
+  as_root apt-get update -qq
+  as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq --yes --no-install-recommends "${missing[@]}"
+}
+
+# Each program has its own prefix, so that adding one never changes another.
+install_from_conda_forge() {
+  local spec=$1 name=${1%%=*}
+  local prefix=$PWD/.peers/$name
+  compgen -G "$prefix/conda-meta/$name-${spec#*=}.*.json" >/dev/null && return 0
+  command -v micromamba >/dev/null ||
+    fail "micromamba is needed to install $name from conda-forge. It is a single binary: follow" \
+      "'Micromamba Installation' in the Mamba documentation, put it on PATH, and run this again."
+  rm -rf "$prefix"
+  micromamba create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge "$spec"
+}
+
+install_from_debian "${debian_packages[@]}"
+for spec in "${conda_packages[@]}"; do
+  install_from_conda_forge "$spec"
+done
+echo "Installed: ${debian_packages[*]} ${conda_packages[*]}"
