@@ -1,0 +1,98 @@
+import type { KeyObject } from 'node:crypto';
+import { KeywardError } from '../errors.ts';
+import * as asn1 from './der/index.ts';
+import { fromGeneralNames, toGeneralName } from './general-name.ts';
+import { type PublicKey, parsePublicKey, publicKeyOf } from './keys.ts';
+import type { Name } from './names.ts';
+import { oids } from './oids.ts';
+import {
+  algorithmsFor,
+  encodeSigned,
+  fromAlgorithmIdentifier,
+  Signed,
+  signWith,
+  verifySignature,
+} from './signature.ts';
+import { checkUnique, type Extension, Extensions, subjectAltName } from './x509-extensions.ts';
+import { commonNamesOf, DistinguishedName, encodeDn, isEmptyDn } from './x509-name.ts';
+
+/** A certification request whose signature has been verified. Its names are only what the sender claims. */
+export interface Csr {
+  der: Buffer;
+  publicKey: PublicKey;
+  subject: Buffer;
+  /** As written. */
+  commonNames: string[];
+  /** The subject alternative names: DNS names as written, addresses in canonical form. */
+  names: Name[];
+  /** Descriptions of the subject alternative names of other kinds. */
+  otherNames: string[];
+}
+
+const Attribute = asn1.sequence({ type: asn1.oid, values: asn1.unsortedSetOf(asn1.any) });
+type Attribute = asn1.Infer<typeof Attribute>;
+
+/** RFC 2986 §4.1. Some makers do not sort the attributes, and some leave the field out when there are none. */
+export const CertificationRequestInfo = asn1.sequence({
+  version: asn1.smallInteger,
+  subject: asn1.raw(DistinguishedName),
+  spki: asn1.any,
+  attributes: asn1.optional(asn1.implicit(0, asn1.unsortedSetOf(Attribute))),
+});
+
+/** Only 0 is defined, but older releases of certbot write 2, as in a certificate. */
+const VERSIONS = [0, 2];
+/** The sender chooses the key, and with it what the verification costs us. */
+const MAX_RSA_BITS = 8192;
+
+export function parseCsr(der: Buffer): Csr {
+  const signed = asn1.decode(Signed, der, 'the CSR');
+  const { version, subject, spki, attributes = [] } = asn1.decode(CertificationRequestInfo, signed.tbs, 'the CSR');
+  if (!VERSIONS.includes(version)) throw invalid(`its version is ${version + 1}`);
+  const names = fromGeneralNames(subjectAltName.find(requestedExtensions(attributes)) ?? []);
+  const commonNames = commonNamesOf(subject);
+  const publicKey = parsePublicKey(spki);
+  checkPossession(signed, publicKey);
+  return { der, publicKey, subject, commonNames, ...names };
+}
+
+/** RFC 2985 §5.4.2. Windows may use an older identifier for the same attribute. */
+function requestedExtensions(attributes: Attribute[]): Extension[] {
+  const valuesOf = (oid: string) => attributes.flatMap(({ type, values }) => (type === oid ? values : []));
+  const standard = valuesOf(oids.extensionRequest);
+  const [request, another] = standard.length > 0 ? standard : valuesOf(oids.microsoftExtensionRequest);
+  if (another) throw invalid('it has more than one list of extensions');
+  const extensions = request ? asn1.decode(Extensions, request, "the CSR's list of extensions") : [];
+  checkUnique(extensions, 'the CSR');
+  return extensions;
+}
+
+function checkPossession({ tbs, signatureAlgorithm, signature }: Signed, key: PublicKey): void {
+  if (key.bits > MAX_RSA_BITS) {
+    throw new KeywardError('key_unsupported', `the CSR's RSA key has ${key.bits} bits; use at most ${MAX_RSA_BITS}`);
+  }
+  if (!verifySignature(key, fromAlgorithmIdentifier(signatureAlgorithm), tbs, signature)) {
+    throw invalid('its signature does not match its public key');
+  }
+}
+
+function invalid(fault: string): KeywardError {
+  return new KeywardError('csr_invalid', `the CSR is not valid: ${fault}`);
+}
+
+/** The bytes to sign. `encodeSigned` makes them a CSR. */
+export function encodeCsrInfo(publicKey: PublicKey, names: Name[], subject: Buffer = encodeDn({})): Buffer {
+  const attributes: Attribute[] = [];
+  if (names.length > 0) {
+    const extension = subjectAltName.create(names.map(toGeneralName), { critical: isEmptyDn(subject) });
+    attributes.push({ type: oids.extensionRequest, values: [asn1.encode(Extensions, [extension])] });
+  }
+  return asn1.encode(CertificationRequestInfo, { version: 0, subject, spki: publicKey.spki, attributes });
+}
+
+export function createCsr(privateKey: KeyObject, names: Name[], subject?: Buffer): Buffer {
+  const publicKey = publicKeyOf(privateKey);
+  const [algorithm] = algorithmsFor(publicKey.type);
+  const info = encodeCsrInfo(publicKey, names, subject);
+  return encodeSigned(info, algorithm, signWith(privateKey, algorithm, info));
+}

@@ -1,0 +1,47 @@
+import { quote } from '../text.ts';
+import { type TaggedCodec, tagged, unencodable } from './codec.ts';
+import { latin1Of, Malformed } from './reader.ts';
+
+/** YYYYMMDDHHMMSSZ, or undefined outside the years 0 to 9999. */
+function format(ms: number): string | undefined {
+  const date = new Date(ms);
+  const year = date.getUTCFullYear();
+  if (!(year >= 0 && year <= 9999)) return undefined;
+  const day = year * 1e4 + (date.getUTCMonth() + 1) * 100 + date.getUTCDate();
+  const time = date.getUTCHours() * 1e4 + date.getUTCMinutes() * 100 + date.getUTCSeconds();
+  return `${String(day).padStart(8, '0')}${String(time).padStart(6, '0')}Z`;
+}
+
+function parse(text: string): number | undefined {
+  const field = (start: number, length = 2) => Number(text.slice(start, start + length));
+  const midnight = new Date(0).setUTCFullYear(field(0, 4), field(4) - 1, field(6));
+  const ms = midnight + ((field(8) * 60 + field(10)) * 60 + field(12)) * 1000;
+  // Writing it back refuses every other syntax, and dates such as 30 February that Date would roll over.
+  return format(ms) === text ? ms : undefined;
+}
+
+/** `century` gives the leading digits of the year that the type leaves out. */
+function time(name: string, tag: number, century: (text: string) => string): TaggedCodec<number> {
+  return tagged({
+    name,
+    tag,
+    read(element) {
+      const text = latin1Of(element);
+      const ms = parse(century(text) + text);
+      if (ms === undefined) throw new Malformed(element.start, `${quote(text)} is not a ${name} in UTC, to the second`);
+      return ms;
+    },
+    writeContent(writer, ms) {
+      const full = format(ms);
+      const text = full?.slice(century('').length);
+      if (text === undefined || century(text) + text !== full) throw unencodable(`${name} cannot hold the time ${ms}`);
+      writer.prependText(text);
+    },
+  });
+}
+
+/** Epoch milliseconds, written to the second. RFC 5280 §4.1.2.5.1: the years 1950 to 2049. */
+export const utcTime = time('UTCTime', 0x17, (text) => (text < '50' ? '20' : '19'));
+
+/** Epoch milliseconds, written to the second. RFC 5280 §4.1.2.5.2: no fractions. */
+export const generalizedTime = time('GeneralizedTime', 0x18, () => '');

@@ -1,0 +1,215 @@
+import { KeywardError } from '../errors.ts';
+import type { KeyType, PublicKey } from '../formats/keys.ts';
+import { isWildcard, type Name, parseRange } from '../formats/names.ts';
+import { oids } from '../formats/oids.ts';
+import { algorithmsFor, fromAlgorithmIdentifier } from '../formats/signature.ts';
+import { quote, timestamp } from '../formats/text.ts';
+import {
+  type Certificate,
+  type KeyUsage,
+  type NameConstraints,
+  parseTbsCertificate,
+  type Subtree,
+  type TbsCertificate,
+} from '../formats/x509.ts';
+import { commonNamesOf, formatDn, isEmptyDn } from '../formats/x509-name.ts';
+
+export interface Approved {
+  /** May be empty, as for a delegated OCSP responder. */
+  names: Name[];
+  publicKey: PublicKey;
+}
+
+type Check = (leaf: TbsCertificate, issuer: Certificate, approved: Approved) => Iterable<string>;
+
+const MAX_SERIAL_OCTETS = 20;
+const MAX_COMMON_NAME_LENGTH = 64;
+
+/** RFC 3279 §2.3.1, RFC 8813 §3 and RFC 9295 §3, less the usages of a CA. */
+const ellipticUsages: KeyUsage[] = [
+  'digitalSignature',
+  'nonRepudiation',
+  'keyAgreement',
+  'encipherOnly',
+  'decipherOnly',
+];
+const usagesByKey: Record<KeyType, KeyUsage[]> = {
+  rsa: ['digitalSignature', 'nonRepudiation', 'keyEncipherment', 'dataEncipherment'],
+  p256: ellipticUsages,
+  p384: ellipticUsages,
+  p521: ellipticUsages,
+  ed25519: ['digitalSignature', 'nonRepudiation'],
+};
+
+/** The extensions of a leaf that may be critical, and that every RFC 5280 verifier knows (§4.2). */
+const mayBeCritical = new Set<string>([
+  oids.basicConstraints,
+  oids.keyUsage,
+  oids.extendedKeyUsage,
+  oids.subjectAltName,
+  oids.certificatePolicies,
+]);
+
+const checks: Check[] = [
+  (leaf) => leaf.irregularities,
+  checkSerial,
+  checkValidity,
+  checkIssuer,
+  checkNotCa,
+  checkKey,
+  checkNames,
+  checkSubject,
+  checkConstraints,
+  checkExtensions,
+  checkAlgorithm,
+];
+
+/**
+ * Every fault in a leaf certificate, found from the very bytes that are about to be signed, or that an outside issuer
+ * signed. An empty list means that it may be released.
+ */
+export function lintLeaf(tbs: Buffer, issuer: Certificate, approved: Approved): string[] {
+  const faults: string[] = [];
+  try {
+    const leaf = parseTbsCertificate(tbs);
+    for (const check of checks) for (const fault of check(leaf, issuer, approved)) faults.push(fault);
+  } catch (error) {
+    if (!(error instanceof KeywardError)) throw error;
+    faults.push(error.message);
+  }
+  return faults;
+}
+
+/** RFC 5280 §4.1.2.2. The sign byte counts towards the limit. */
+function* checkSerial({ serial }: TbsCertificate) {
+  const octets = serial.length / 2 + (serial >= '80' ? 1 : 0);
+  if (serial === '00') yield 'the serial is zero';
+  if (octets > MAX_SERIAL_OCTETS) yield `the serial takes ${octets} octets, more than ${MAX_SERIAL_OCTETS}`;
+}
+
+function* checkValidity({ notBefore, notAfter }: TbsCertificate, issuer: Certificate) {
+  if (notAfter < notBefore) yield `the validity ends at ${timestamp(notAfter)}, before it starts`;
+  if (notBefore < issuer.notBefore) yield `the validity starts before the issuer's, at ${timestamp(notBefore)}`;
+  if (notAfter > issuer.notAfter) yield `the validity ends after the issuer's, at ${timestamp(notAfter)}`;
+}
+
+/** RFC 5280 §4.1.2.4, §4.2.1.1, §4.2.1.3 and §4.2.1.9. */
+function* checkIssuer(leaf: TbsCertificate, issuer: Certificate) {
+  if (!issuer.ca) yield 'the issuer is not a CA';
+  if (has(issuer, oids.keyUsage) && !issuer.keyUsage.includes('keyCertSign')) yield 'the issuer lacks keyCertSign';
+  if (!leaf.issuer.equals(issuer.subject)) {
+    yield `the issuer name ${quote(formatDn(leaf.issuer))} is not, byte for byte, ${quote(formatDn(issuer.subject))}`;
+  }
+  if (issuer.subjectKeyId && !leaf.authorityKeyId?.equals(issuer.subjectKeyId)) {
+    yield "the authority key identifier is not the issuer's subject key identifier";
+  }
+}
+
+function* checkNotCa(leaf: TbsCertificate) {
+  if (leaf.ca) yield 'the certificate is a CA';
+  if (leaf.nameConstraints) yield 'the certificate has name constraints, which only a CA may have';
+}
+
+function* checkKey({ publicKey, keyUsage }: TbsCertificate, _issuer: Certificate, approved: Approved) {
+  if (!publicKey.spki.equals(approved.publicKey.spki)) yield 'the public key is not the approved one';
+  for (const usage of keyUsage) {
+    if (!usagesByKey[publicKey.type].includes(usage)) {
+      yield `the key usage ${usage} does not fit a leaf whose key is ${publicKey.type}`;
+    }
+  }
+}
+
+function* checkNames(leaf: TbsCertificate, _issuer: Certificate, approved: Approved) {
+  const label = ({ type, value }: Name) => `${type}:${value}`;
+  const wanted = new Set(approved.names.map(label));
+  const found = new Set(leaf.names.map(label));
+  for (const name of found) if (!wanted.has(name)) yield `the name ${quote(name)} was not approved`;
+  for (const name of wanted) if (!found.has(name)) yield `the approved name ${quote(name)} is missing`;
+  for (const name of leaf.otherNames) yield `the name ${name} is of a kind that is never approved`;
+  if (found.size < leaf.names.length) yield 'a name is listed more than once';
+}
+
+/** RFC 5280 §4.1.2.6, and ub-common-name in its appendix A. */
+function* checkSubject({ subject, names, extensions }: TbsCertificate) {
+  if (isEmptyDn(subject) && !extensions.some(({ oid, critical }) => oid === oids.subjectAltName && critical)) {
+    yield 'the subject is empty, but there is no critical subjectAltName';
+  }
+  for (const commonName of commonNamesOf(subject)) {
+    if ([...commonName].length > MAX_COMMON_NAME_LENGTH) {
+      yield `the common name ${quote(commonName)} is longer than ${MAX_COMMON_NAME_LENGTH} characters`;
+    }
+    // ASCII only: toLowerCase would also turn the Kelvin sign into "k".
+    const folded = commonName.replace(/[A-Z]/g, (letter) => letter.toLowerCase());
+    if (names.length > 0 && !names.some(({ value }) => value === folded)) {
+      yield `the common name ${quote(commonName)} is not among the subject alternative names`;
+    }
+  }
+}
+
+function* checkConstraints({ names, subject }: TbsCertificate, { nameConstraints }: Certificate) {
+  if (!nameConstraints) return;
+  for (const name of names) {
+    const violation = constraintViolation(name, nameConstraints);
+    if (violation) yield violation;
+  }
+  // RFC 5280 §4.2.1.10: a constraint on a kind of name that is present must be applied, or the certificate refused.
+  const subtrees = [...nameConstraints.permitted, ...nameConstraints.excluded];
+  if (!isEmptyDn(subject) && subtrees.some(({ type, value }) => type === 'other' && value === 'directoryName')) {
+    yield 'the issuer constrains directory names, which Keyward cannot check, and the subject is not empty';
+  }
+}
+
+/** RFC 5280 §4.2, §4.2.1.3, §4.2.1.6 and §4.2.1.12. */
+function* checkExtensions(leaf: TbsCertificate) {
+  for (const { oid, critical } of leaf.extensions) {
+    if (critical && !mayBeCritical.has(oid)) yield `the extension ${oid} is critical, and verifiers may not know it`;
+  }
+  const sizes = [
+    ['keyUsage', leaf.keyUsage.length],
+    ['extendedKeyUsage', leaf.extendedKeyUsage.length],
+    ['subjectAltName', leaf.names.length + leaf.otherNames.length],
+  ] as const;
+  for (const [name, size] of sizes) if (size === 0 && has(leaf, oids[name])) yield `the ${name} extension is empty`;
+}
+
+function* checkAlgorithm(leaf: TbsCertificate, { publicKey }: Certificate) {
+  const { algorithm } = fromAlgorithmIdentifier(leaf.signatureAlgorithm);
+  if (!algorithmsFor(publicKey.type).includes(algorithm)) {
+    yield `the signature algorithm ${algorithm} does not fit the issuer's ${publicKey.type} key`;
+  }
+}
+
+function has(certificate: TbsCertificate, extension: string): boolean {
+  return certificate.extensions.some(({ oid }) => oid === extension);
+}
+
+/** RFC 5280 §4.2.1.10. A kind of name that no permitted subtree mentions is unrestricted. */
+export function constraintViolation(name: Name, constraints: NameConstraints | undefined): string | undefined {
+  const ofKind = (subtrees: Subtree[] = []) => subtrees.flatMap(({ type, value }) => (type === name.type ? value : []));
+  const excluded = ofKind(constraints?.excluded).find((base) => isWithin(name, base) || wildcardCovers(name, base));
+  if (excluded !== undefined)
+    return `the issuer's name constraints exclude ${quote(name.value)}, by ${quote(excluded)}`;
+  const permitted = ofKind(constraints?.permitted);
+  if (permitted.length === 0 || permitted.some((base) => isWithin(name, base))) return undefined;
+  return `the issuer's name constraints do not permit ${quote(name.value)}, only ${permitted.map(quote).join(', ')}`;
+}
+
+function isWithin({ type, value }: Name, base: string): boolean {
+  if (type === 'ip') return isInSubnet(value, base);
+  // An empty base is every name. Verifiers read a leading dot as "below this name only".
+  if (base === '' || base.startsWith('.')) return value.endsWith(base);
+  return value === base || value.endsWith(`.${base}`);
+}
+
+/** As a verifier does it: on the bytes, with no mapping between IPv4 and IPv6. */
+function isInSubnet(address: string, cidr: string): boolean {
+  const range = parseRange(cidr);
+  const host = parseRange(address)?.network;
+  return range !== undefined && host?.kind() === range.network.kind() && host.match(range.network, range.prefix);
+}
+
+/** `*.corp.example` is not within `db.corp.example`, but would serve as that host. */
+function wildcardCovers(name: Name, base: string): boolean {
+  const dot = base.indexOf('.');
+  return isWildcard(name) && dot > 0 && base.slice(dot) === name.value.slice(1);
+}
