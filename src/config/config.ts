@@ -1,0 +1,118 @@
+import { resolve } from 'node:path';
+import { formatDuration } from '../formats/duration.ts';
+import { type Name, parseName, uniqueNames } from '../formats/names.ts';
+import type { Policy, Template } from '../policy/rules.ts';
+import type { Paths } from './paths.ts';
+import type { Settings } from './schema.ts';
+import { hostOf } from './values.ts';
+
+export type Profile = Settings['profiles'][string] & { name: string; policy: Policy };
+
+/** The settings, with every default that depends on another setting worked out and every path made absolute. */
+export interface Config extends Omit<Settings, 'server' | 'validation' | 'profiles' | 'issuers' | 'templates'> {
+  paths: Paths;
+  server: Settings['server'] & { url: string; plain_url: string };
+  validation: Settings['validation'] & { allow_loopback: boolean };
+  issuers: Map<string, Settings['issuers'][string]>;
+  profiles: Map<string, Profile>;
+}
+
+/** Records a mistake that shows only when two settings are compared. */
+export type Complain = (path: string[], message: string) => void;
+
+export const DEFAULT_ISSUER = 'default';
+
+const builtInTemplates: Settings['templates'] = {
+  server: { usage: 'server' },
+  client: { usage: 'client' },
+  both: { usage: 'both' },
+};
+
+const usages = {
+  server: { purposes: ['serverAuth'], description: 'TLS servers' },
+  client: { purposes: ['clientAuth'], description: 'TLS clients' },
+  both: { purposes: ['serverAuth', 'clientAuth'], description: 'TLS servers and clients' },
+} satisfies Record<string, Pick<Template, 'purposes' | 'description'>>;
+
+export function isLoopbackHost(host: string): boolean {
+  return /(^|\.)localhost$|^127\.\d+\.\d+\.\d+$|^::1$/.test(host);
+}
+
+export function resolveConfig(settings: Settings, paths: Paths, complain: Complain): Config {
+  const server = resolveServer(settings.server, paths, complain);
+  const issuers = new Map(Object.entries({ [DEFAULT_ISSUER]: { type: 'local' as const }, ...settings.issuers }));
+  const profiles = new Map<string, Profile>();
+  for (const [name, profile] of Object.entries(settings.profiles)) {
+    const complainHere: Complain = (path, message) => complain(['profiles', name, ...path], message);
+    if (!issuers.has(profile.issuer)) {
+      complainHere(['issuer'], `there is no [issuers.${profile.issuer}]; add it, or name another issuer`);
+    }
+    profiles.set(name, { ...profile, name, policy: resolvePolicy(profile, settings, complainHere) });
+  }
+  if (profiles.size === 0) complain(['profiles'], 'there is no profile; add [profiles.default] with an allow list');
+  const allow_loopback = settings.validation.allow_loopback ?? isLoopbackHost(hostOf(server.url));
+  return {
+    ...settings,
+    paths,
+    server,
+    issuers,
+    profiles,
+    validation: { ...settings.validation, allow_loopback },
+    database: { ...settings.database, password_file: inHome(paths, settings.database.password_file) },
+  };
+}
+
+function inHome(paths: Paths, path: string | undefined): string | undefined {
+  return path === undefined ? undefined : resolve(paths.home, path);
+}
+
+function resolveServer(server: Settings['server'], paths: Paths, complain: Complain): Config['server'] {
+  if ((server.tls_cert === undefined) !== (server.tls_key === undefined)) {
+    complain(['server', server.tls_cert ? 'tls_key' : 'tls_cert'], 'set both tls_cert and tls_key, or neither');
+  }
+  if (!server.tls && server.url === undefined) {
+    complain(['server', 'url'], "with tls = false, set this to the proxy's https address");
+  }
+  const url = server.url ?? new URL(`https://localhost:${server.listen.port}`).origin;
+  const local = hostOf(url) === 'localhost' ? ['127.0.0.1', '::1'] : [];
+  const tls_names: Name[] = uniqueNames([...[hostOf(url), ...local].map(parseName), ...server.tls_names]);
+  return {
+    ...server,
+    url,
+    plain_url: server.plain_url ?? new URL(`http://${new URL(url).hostname}:${server.plain_listen.port}`).origin,
+    tls_names,
+    tls_cert: inHome(paths, server.tls_cert),
+    tls_key: inHome(paths, server.tls_key),
+  };
+}
+
+function resolvePolicy(profile: Settings['profiles'][string], settings: Settings, complain: Complain): Policy {
+  const known = new Map(Object.entries({ ...builtInTemplates, ...settings.templates }));
+  const maxLifetime = profile.max_lifetime ?? profile.lifetime;
+  if (maxLifetime < profile.lifetime) {
+    complain(['max_lifetime'], `it is under the lifetime of ${formatDuration(profile.lifetime)}; lower lifetime too`);
+  }
+  const templates = profile.templates.flatMap((name): Template[] => {
+    const template = known.get(name);
+    if (!template) {
+      complain(['templates'], `there is no [templates.${name}]; add it, or use one of ${[...known.keys()].join(', ')}`);
+      return [];
+    }
+    if ((template.lifetime ?? 0) > maxLifetime) {
+      complain(['max_lifetime'], `it is under the lifetime of the template ${name}; raise it, or shorten the template`);
+    }
+    const { purposes, description } = usages[template.usage];
+    const lifetime = template.lifetime ?? profile.lifetime;
+    const about = template.description ?? `${description}, for ${formatDuration(lifetime)}`;
+    return [{ name, description: about, purposes, lifetime, maxLifetime: template.lifetime ?? maxLifetime }];
+  });
+  return {
+    allow: profile.allow,
+    deny: profile.deny,
+    wildcards: profile.wildcards,
+    maxNames: settings.limits.names_per_order,
+    keyTypes: profile.key_types,
+    minRsaBits: profile.min_rsa_bits,
+    templates,
+  };
+}

@@ -1,0 +1,48 @@
+import { parse, type TomlTable, type TomlValue } from 'smol-toml';
+import { KeywardError } from '../errors.ts';
+import { type Outline, outline, outlineAt } from './outline.ts';
+
+export type Environment = Record<string, string | undefined>;
+
+/** Lays `KEYWARD_SECTION__KEY` variables over the file's settings, and returns which variable set each key. */
+export function applyEnvironment(settings: TomlTable, environment: Environment): Map<string, string> {
+  const sources = new Map<string, string>();
+  let root: Outline | undefined;
+  for (const [variable, text] of Object.entries(environment)) {
+    if (text === undefined || !/^KEYWARD_.+__/.test(variable)) continue;
+    const path = variable.slice('KEYWARD_'.length).toLowerCase().split('__');
+    root ??= outline();
+    const setting = outlineAt(root, path);
+    if (!setting || setting.type === 'object') {
+      const fix = 'see docs/configuration.md for the keys, or unset the variable';
+      throw new KeywardError('config_invalid', `${variable}: there is no setting ${path.join('.')}; ${fix}`);
+    }
+    assign(settings, path, read(text, setting));
+    sources.set(path.join('.'), variable);
+  }
+  return sources;
+}
+
+/** What does not read as its type stays text, for the schema to refuse with the usual advice. */
+function read(text: string, setting: Outline): TomlValue {
+  if (setting.type === 'string') return text;
+  if (setting.type === 'array' && !/^\s*\[\s*["'\]]/.test(text)) {
+    return text.split(',').flatMap((item) => item.trim() || []);
+  }
+  try {
+    return parse(`value = ${setting.type === 'boolean' ? text.toLowerCase() : text}`).value ?? text;
+  } catch {
+    return text;
+  }
+}
+
+function assign(table: TomlTable, [key = '', ...rest]: string[], value: TomlValue): void {
+  if (rest.length === 0) {
+    table[key] = value;
+    return;
+  }
+  const child = Object.hasOwn(table, key) ? table[key] : undefined;
+  const inner = typeof child === 'object' && !Array.isArray(child) && !(child instanceof Date) ? child : {};
+  table[key] = inner;
+  assign(inner, rest, value);
+}

@@ -1,0 +1,20 @@
+import { z } from 'zod';
+import { settingsSchema } from './schema.ts';
+
+export type Outline = z.core.JSONSchema.JSONSchema;
+
+/** The schema as plain data: which keys exist, and how each is written. */
+export function outline(): Outline {
+  return z.toJSONSchema(settingsSchema, { io: 'input', unrepresentable: 'any' });
+}
+
+/** The outline of a table's key, or of its entries where the operator names them. */
+export function childOf(parent: Outline | undefined, key: string): Outline | undefined {
+  const properties = parent?.properties ?? {};
+  const child = Object.hasOwn(properties, key) ? properties[key] : parent?.additionalProperties;
+  return typeof child === 'object' ? child : undefined;
+}
+
+export function outlineAt(root: Outline, path: string[]): Outline | undefined {
+  return path.reduce<Outline | undefined>(childOf, root);
+}

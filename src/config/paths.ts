@@ -1,0 +1,27 @@
+import { dirname, join, resolve } from 'node:path';
+
+export type Paths = ReturnType<typeof pathsFor>;
+
+export function configFile(option: string | undefined, environment: Record<string, string | undefined>): string {
+  return resolve(option ?? environment.KEYWARD_CONFIG ?? 'keyward.toml');
+}
+
+/** Where everything lives, given the configuration file. */
+export function pathsFor(file: string) {
+  const home = dirname(file);
+  const data = join(home, 'data');
+  return {
+    file,
+    home,
+    data,
+    database: join(data, 'db', 'keyward.db'),
+    /** Certificates and the list of each issuer's keys. No secrets. */
+    ca: join(data, 'ca'),
+    rootCertificate: join(data, 'ca', 'root.pem'),
+    rootCrl: join(data, 'ca', 'root.crl'),
+    caKeys: join(data, 'keys', 'ca'),
+    rootKey: join(data, 'keys', 'ca', 'root.key'),
+    sealKeys: join(data, 'keys', 'seal'),
+    listenerKey: join(data, 'keys', 'front', 'listener.key'),
+  };
+}

@@ -1,0 +1,81 @@
+// Reading what an operator names, and writing what must survive a crash.
+import { randomUUID } from 'node:crypto';
+import * as fs from 'node:fs';
+import { dirname } from 'node:path';
+import { codeOf, KeywardError, messageOf } from './errors.ts';
+
+export const SECRET = 0o600;
+export const PUBLIC = 0o644;
+const MAX_INPUT_BYTES = 1024 * 1024;
+
+function fileError(action: string, path: string, error: unknown): KeywardError {
+  const reason = /^[A-Z]+: ([^,]+)/.exec(messageOf(error))?.[1] ?? messageOf(error);
+  return new KeywardError('file_error', `cannot ${action} ${path}: ${reason}`, { cause: error });
+}
+
+/** Reads a small file, or a pipe. `what` names it in errors, as in "the CSR". */
+export function readInput(path: string, what: string): Buffer {
+  try {
+    const file = fs.openSync(path, 'r');
+    try {
+      const bytes = Buffer.alloc(MAX_INPUT_BYTES + 1);
+      for (let length = 0; length <= MAX_INPUT_BYTES; ) {
+        const read = fs.readSync(file, bytes, length, bytes.length - length, null);
+        if (read === 0) return Buffer.from(bytes.subarray(0, length));
+        length += read;
+      }
+      throw new Error('it is larger than 1 MiB');
+    } finally {
+      fs.closeSync(file);
+    }
+  } catch (error) {
+    throw fileError(`read ${what} at`, path, error);
+  }
+}
+
+/** A password or PIN, without the line end or byte order mark that an editor adds. */
+export function readSecret(path: string, what: string): string {
+  return new TextDecoder().decode(readInput(path, what)).replace(/[\r\n]+$/, '');
+}
+
+/** Writes the file whole or not at all, over any that is there. */
+export function replaceFile(path: string, content: string | Buffer, mode: number): void {
+  publish(path, content, mode, fs.renameSync);
+}
+
+/**
+ * Returns the file's content, making it first if it is not there. Whoever comes second, after a crash or in a race,
+ * gets what the first one wrote, so a sequence of these can simply be run again.
+ */
+export function createOnce(path: string, mode: number, make: () => string | Buffer): Buffer {
+  if (!fs.existsSync(path)) {
+    publish(path, make(), mode, (draft) => {
+      try {
+        fs.linkSync(draft, path);
+      } catch (error) {
+        if (codeOf(error) !== 'EEXIST') throw error;
+      }
+    });
+  }
+  return readInput(path, 'the file');
+}
+
+function publish(path: string, content: string | Buffer, mode: number, move: (from: string, to: string) => void): void {
+  const folder = dirname(path);
+  const draft = `${path}.${randomUUID()}.tmp`;
+  try {
+    fs.mkdirSync(dirname(folder), { recursive: true });
+    fs.mkdirSync(folder, { recursive: true, mode: mode === SECRET ? 0o700 : 0o755 });
+    try {
+      fs.writeFileSync(draft, content, { mode, flag: 'wx', flush: true });
+      move(draft, path);
+    } finally {
+      fs.rmSync(draft, { force: true });
+    }
+    const handle = fs.openSync(folder, 'r');
+    fs.fsyncSync(handle);
+    fs.closeSync(handle);
+  } catch (error) {
+    throw fileError('write', path, error);
+  }
+}

@@ -1,0 +1,67 @@
+// The ACME messages that both the front and the worker read: the worker checks the client's own bytes again.
+import { LRUCache } from 'lru-cache';
+import { z } from 'zod';
+import { KeywardError } from '../errors.ts';
+import { type Csr, parseCsr } from './csr.ts';
+import { parseJson } from './json.ts';
+import { fromBase64url, type Jws, parseJws, verifyJws } from './jws.ts';
+import { type PublicKey, publicKeyFromJwk } from './keys.ts';
+import { isWildcard, type Name } from './names.ts';
+
+export const challengeTypes = ['http-01', 'dns-01', 'tls-alpn-01'] as const;
+export type ChallengeType = (typeof challengeTypes)[number];
+
+/** Only DNS can prove a wildcard, and DNS cannot prove an address (RFC 8738 §7). */
+export function challengesFor(name: Name, offered: ChallengeType[]): ChallengeType[] {
+  if (name.type === 'ip') return offered.filter((type) => !type.startsWith('dns-'));
+  return isWildcard(name) ? offered.filter((type) => type.startsWith('dns-')) : offered;
+}
+
+/** RFC 8555 §6.7. `type` is the part after the URN prefix. */
+export const failureSchema = z.object({ type: z.string(), detail: z.string() });
+export type Failure = z.infer<typeof failureSchema>;
+
+export const acmePaths = {
+  base: (profile: string) => `/acme/${profile}`,
+  account: (profile: string, id: string) => `/acme/${profile}/account/${id}`,
+  finalize: (profile: string, id: string) => `/acme/${profile}/order/${id}/finalize`,
+};
+
+/** Importing a key costs more than verifying with it. A canonical JWK names one key forever, so nothing goes stale. */
+const accountKeys = new LRUCache<string, PublicKey>({
+  max: 2000,
+  memoMethod: (jwk) => publicKeyFromJwk(parseJson(z.unknown(), jwk, 'the account key')),
+});
+
+export function accountKey(jwk: string): PublicKey {
+  return accountKeys.memo(jwk);
+}
+
+const finalizeSchema = z.object({ csr: z.string() });
+
+/** RFC 8555 §7.4. */
+export function readFinalize(jws: Jws): Csr {
+  return parseCsr(fromBase64url(parseJson(finalizeSchema, jws.payload, 'the payload').csr, 'the CSR'));
+}
+
+const keyChangeSchema = z.object({ account: z.string(), oldKey: z.unknown() });
+
+/** RFC 8555 §7.3.5: the old key signs a JWS in which the new key asks to take the account over. */
+export function readKeyChange(outer: Jws, acceptKey: (jwk: unknown) => PublicKey = publicKeyFromJwk) {
+  const fault = (text: string) => new KeywardError('key_change_invalid', `the inner JWS ${text}`);
+  const inner = parseJws(outer.payload);
+  if (inner.header.jwk === undefined || inner.header.kid !== undefined) throw fault('must have a jwk and no kid');
+  if (inner.header.nonce !== undefined) throw fault('must not have a nonce');
+  if (inner.header.url !== outer.header.url) throw fault('must have the url of the outer one');
+  const newKey = acceptKey(inner.header.jwk);
+  verifyJws(inner, newKey);
+  const change = parseJson(keyChangeSchema, inner.payload, 'the inner payload');
+  if (change.account !== outer.header.kid) throw fault('must name the account that signed the outer one');
+  const oldKey = publicKeyFromJwk(change.oldKey);
+  try {
+    verifyJws(outer, oldKey);
+  } catch {
+    throw fault("must have the account's current key as oldKey");
+  }
+  return { account: change.account, oldKey, newKey };
+}

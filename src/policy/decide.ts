@@ -1,0 +1,82 @@
+import type { Csr } from '../formats/csr.ts';
+import type { Name } from '../formats/names.ts';
+import type { Certificate } from '../formats/x509.ts';
+import { constraintViolation } from './lint.ts';
+import { type Refusal, refuseNames } from './refusal.ts';
+import { checkKey, checkNames, chooseTemplate, type Policy, type Template } from './rules.ts';
+import { chooseValidity, type Validity, type WantedValidity } from './validity.ts';
+
+/** What is asked for, before there is a key: an ACME order, say. */
+export interface Wish extends WantedValidity {
+  names: Name[];
+  template?: string;
+}
+
+/** The one request model. Every protocol's evidence is checked into one of these. */
+export interface CertificateRequest extends Wish {
+  id: string;
+  requester: string;
+  csr: Csr;
+}
+
+/** What an issuer allows of itself, whatever the policy says. */
+export type IssuerBounds = Pick<Certificate, 'notBefore' | 'notAfter' | 'nameConstraints'>;
+
+export interface Terms extends Validity {
+  kind: 'terms';
+  names: Name[];
+  template: Template;
+}
+
+/** Leave to issue one certificate. Only the type is exported, so nothing but `decide` can make one. */
+class Grant {
+  readonly kind = 'approved';
+  readonly #request: CertificateRequest;
+  readonly terms: Terms;
+
+  constructor(request: CertificateRequest, terms: Terms) {
+    this.#request = request;
+    this.terms = terms;
+  }
+
+  get requestId(): string {
+    return this.#request.id;
+  }
+
+  get csr(): Csr {
+    return this.#request.csr;
+  }
+}
+
+export type { Grant };
+
+/** Everything that can be decided without the key. Fronts call it too, to refuse early. */
+export function offerTerms(wish: Wish, policy: Policy, issuer: IssuerBounds, now: number): Terms | Refusal {
+  const refusal = checkNames(wish.names, policy) ?? checkConstraints(wish.names, issuer);
+  if (refusal) return refusal;
+  const template = chooseTemplate(wish.template, policy);
+  if ('kind' in template) return template;
+  const validity = chooseValidity(wish, template, issuer, now);
+  if ('kind' in validity) return validity;
+  return { kind: 'terms', names: wish.names, template, ...validity };
+}
+
+export function decide(
+  request: CertificateRequest,
+  policy: Policy,
+  issuer: IssuerBounds,
+  now: number,
+): Grant | Refusal {
+  const terms = offerTerms(request, policy, issuer, now);
+  if (terms.kind === 'refused') return terms;
+  return checkKey(request.csr.publicKey, policy) ?? new Grant(request, terms);
+}
+
+function checkConstraints(names: Name[], { nameConstraints }: IssuerBounds): Refusal | undefined {
+  if (!nameConstraints) return undefined;
+  const faults = names.flatMap((name) => {
+    const detail = constraintViolation(name, nameConstraints);
+    return detail === undefined ? [] : [{ name: name.value, detail }];
+  });
+  return refuseNames('name_refused', faults);
+}

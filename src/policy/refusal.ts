@@ -1,0 +1,33 @@
+import { z } from 'zod';
+
+const refusalCodes = [
+  'name_refused',
+  'key_refused',
+  'lifetime_refused',
+  'template_refused',
+  'csr_refused',
+  'evidence_refused',
+  'issuance_failed',
+] as const;
+
+/** Why no certificate was issued. It is stored, audited, and rendered by each front in its own protocol. */
+export const refusalSchema = z.object({
+  kind: z.literal('refused'),
+  code: z.enum(refusalCodes),
+  detail: z.string(),
+  /** Each name at fault, with its own reason. */
+  names: z.array(z.object({ name: z.string(), detail: z.string() })).optional(),
+});
+
+export type Refusal = z.infer<typeof refusalSchema>;
+
+export function refuse(code: Refusal['code'], detail: string): Refusal {
+  return { kind: 'refused', code, detail };
+}
+
+export function refuseNames(code: Refusal['code'], names: NonNullable<Refusal['names']>): Refusal | undefined {
+  const [first] = names;
+  if (!first) return undefined;
+  const more = names.length > 1 ? ` (and ${names.length - 1} more)` : '';
+  return { kind: 'refused', code, detail: first.detail + more, names };
+}

@@ -1,0 +1,66 @@
+import type { KeyType, PublicKey } from '../formats/keys.ts';
+import { isWildcard, type Name } from '../formats/names.ts';
+import { quote } from '../formats/text.ts';
+import { keyWeakness } from './keys.ts';
+import { covers, overlaps, type Pattern } from './patterns.ts';
+import { type Refusal, refuse, refuseNames } from './refusal.ts';
+
+export interface Template {
+  name: string;
+  description: string;
+  purposes: ('serverAuth' | 'clientAuth' | 'ocspSigning')[];
+  lifetime: number;
+  maxLifetime: number;
+}
+
+export interface Policy {
+  allow: Pattern[];
+  deny: Pattern[];
+  wildcards: boolean;
+  maxNames: number;
+  keyTypes: KeyType[];
+  minRsaBits: number;
+  /** The first is the default. */
+  templates: Template[];
+}
+
+/** The rule that decides a name, in words. Deny wins, and a name that nothing allows is refused. */
+export function judgeName(name: Name, policy: Policy): { allowed: boolean; detail: string } {
+  const no = (why: string) => ({ allowed: false, detail: `${name.value} ${why}` });
+  const denial = policy.deny.find((pattern) => overlaps(pattern, name));
+  if (denial) return no(`is refused by the deny pattern "${denial.text}"`);
+  const allowance = policy.allow.find((pattern) => covers(pattern, name));
+  if (!allowance) return no('matches no allow pattern of this profile');
+  if (isWildcard(name) && !policy.wildcards) return no('is a wildcard, and this profile has wildcards = false');
+  return { allowed: true, detail: `${name.value} matches the allow pattern "${allowance.text}"` };
+}
+
+export function checkNames(names: Name[], policy: Policy): Refusal | undefined {
+  if (names.length === 0) return refuse('name_refused', 'a certificate needs at least one name');
+  if (names.length > policy.maxNames) {
+    return refuse('name_refused', `${names.length} names were asked for, and the limit is ${policy.maxNames}`);
+  }
+  const faults = names.flatMap((name) => {
+    const { allowed, detail } = judgeName(name, policy);
+    return allowed ? [] : [{ name: name.value, detail }];
+  });
+  return refuseNames('name_refused', faults);
+}
+
+export function checkKey(key: PublicKey, policy: Policy): Refusal | undefined {
+  if (!policy.keyTypes.includes(key.type)) {
+    return refuse('key_refused', `this profile takes ${policy.keyTypes.join(', ')} keys, not ${key.type}`);
+  }
+  if (key.type === 'rsa' && key.bits < policy.minRsaBits) {
+    return refuse('key_refused', `the RSA key has ${key.bits} bits; make one with at least ${policy.minRsaBits}`);
+  }
+  const weakness = keyWeakness(key);
+  return weakness === undefined ? undefined : refuse('key_refused', weakness);
+}
+
+export function chooseTemplate(name: string | undefined, policy: Policy): Template | Refusal {
+  const template = policy.templates.find((candidate) => name === undefined || candidate.name === name);
+  if (template) return template;
+  const offered = policy.templates.map((candidate) => candidate.name).join(', ');
+  return refuse('template_refused', `this profile has no template ${quote(name ?? '')}; it offers ${offered}`);
+}

@@ -1,0 +1,51 @@
+import { DAY, formatDuration, MINUTE, SECOND, wholeSeconds } from '../formats/duration.ts';
+import { timestamp } from '../formats/text.ts';
+import { type Refusal, refuse } from './refusal.ts';
+import type { Template } from './rules.ts';
+
+/** Both ends count (RFC 5280 §4.1.2.5). */
+export interface Validity {
+  notBefore: number;
+  notAfter: number;
+}
+
+export interface WantedValidity extends Partial<Validity> {
+  lifetime?: number;
+}
+
+/** A certificate starts this early, for peers whose clocks are behind. */
+const CLOCK_SKEW = MINUTE;
+export const MAX_BACKDATING = DAY;
+/** Control of a name is proved today, and must not buy certificates for next year. */
+const MAX_POSTDATING = 7 * DAY;
+
+/** An end that was asked for is granted exactly or refused (RFC 8555 §7.4). One that was not bends to the issuer's. */
+export function chooseValidity(
+  wanted: WantedValidity,
+  template: Template,
+  issuer: Validity,
+  now: number,
+): Validity | Refusal {
+  const no = (detail: string) => refuse('lifetime_refused', detail);
+  if (issuer.notAfter < now) return refuse('issuance_failed', `the issuer expired on ${timestamp(issuer.notAfter)}`);
+
+  const lifetime = wanted.lifetime ?? template.lifetime;
+  const earliest = wanted.notAfter === undefined ? 0 : Math.min(now, wanted.notAfter + SECOND - template.maxLifetime);
+  const usualStart = Math.max(now - Math.min(CLOCK_SKEW, lifetime / 10), issuer.notBefore, earliest);
+  const notBefore = wholeSeconds(wanted.notBefore ?? usualStart);
+  const notAfter = wholeSeconds(wanted.notAfter ?? Math.min(notBefore + lifetime - SECOND, issuer.notAfter));
+  const span = Math.max(notAfter + SECOND - notBefore, wanted.lifetime ?? 0);
+
+  if (notBefore < now - MAX_BACKDATING) return no(`notBefore is over ${formatDuration(MAX_BACKDATING)} in the past`);
+  if (notBefore > now + MAX_POSTDATING) return no(`notBefore is over ${formatDuration(MAX_POSTDATING)} in the future`);
+  if (notAfter <= now) return no(`notAfter (${timestamp(notAfter)}) has already passed`);
+  if (notAfter <= notBefore) return no('notAfter must be later than notBefore');
+  if (span > template.maxLifetime) {
+    const limit = formatDuration(template.maxLifetime);
+    return no(`a lifetime of ${formatDuration(span)}, counting its last second, is over the limit of ${limit}`);
+  }
+  if (notBefore < issuer.notBefore || notAfter > issuer.notAfter) {
+    return no(`the issuer is valid only from ${timestamp(issuer.notBefore)} to ${timestamp(issuer.notAfter)}`);
+  }
+  return { notBefore, notAfter };
+}
