@@ -1,0 +1,40 @@
+import type { AccountRow } from './schema.ts';
+import { change, insertInto, selectAll, selectOne } from './statement.ts';
+
+export const addAccount = insertInto('accounts', 'unlessPresent');
+
+export const findAccount = selectOne((db, p: { id: string }) =>
+  db.selectFrom('accounts').selectAll().where('id', '=', p.id),
+);
+
+export const accountWithKey = selectOne((db, p: { profile: string; thumbprint: string }) =>
+  db.selectFrom('accounts').selectAll().where('profile', '=', p.profile).where('thumbprint', '=', p.thumbprint),
+);
+
+/** Does nothing if the account was deactivated, or its key replaced, since the request was authenticated. */
+export const updateAccount = change((db, p: Pick<AccountRow, 'id' | 'thumbprint' | 'contact' | 'status'>) =>
+  db
+    .updateTable('accounts')
+    .set({ contact: p.contact, status: p.status })
+    .where('id', '=', p.id)
+    .where('thumbprint', '=', p.thumbprint)
+    .where('status', '=', 'valid'),
+);
+
+export const replaceAccountKey = change((db, p: { id: string; old: string; thumbprint: string; jwk: string }) =>
+  db
+    .updateTable('accounts')
+    .set({ thumbprint: p.thumbprint, jwk: p.jwk })
+    .where('id', '=', p.id)
+    .where('thumbprint', '=', p.old)
+    .where('status', '=', 'valid'),
+);
+
+export const insertKeyChange = insertInto('key_changes');
+
+export const keyChangesOf = selectAll((db, p: { accountId: string }) =>
+  db.selectFrom('key_changes').selectAll().where('accountId', '=', p.accountId).orderBy('id'),
+);
+
+/** Remembers a nonce as spent. False if it already was. */
+export const spendNonce = insertInto('nonces', 'unlessPresent');

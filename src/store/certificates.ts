@@ -1,0 +1,108 @@
+import { sql } from 'kysely';
+import { type Refusal, refuse } from '../policy/refusal.ts';
+import type { CertificateRow } from './schema.ts';
+import { change, insertInto, literal, paged, selectAdHoc, selectAll, selectOne } from './statement.ts';
+import type { Reader } from './store.ts';
+
+export const insertCertificate = insertInto('certificates');
+
+export const findCertificate = selectOne((db, p: { id: string }) =>
+  db.selectFrom('certificates').selectAll().where('id', '=', p.id),
+);
+
+/** Serials are unique only within one authority. */
+export const certificatesWithSerial = selectAll((db, p: { serial: string }) =>
+  db.selectFrom('certificates').selectAll().where('serial', '=', p.serial),
+);
+
+export const newestServiceCertificate = selectOne((db, p: { keyHash: string }) =>
+  db
+    .selectFrom('certificates')
+    .selectAll()
+    .where('protocol', '=', literal('service'))
+    .where('keyHash', '=', p.keyHash)
+    .orderBy('issuedAt', 'desc')
+    .limit(1),
+);
+
+export const markRevoked = change((db, p: { id: string; now: number; reason: number }) =>
+  db
+    .updateTable('certificates')
+    .set({ revokedAt: p.now, reason: p.reason })
+    .where('id', '=', p.id)
+    .where('revokedAt', 'is', null),
+);
+
+export const setRevocationReason = change((db, p: { id: string; reason: number }) =>
+  db.updateTable('certificates').set({ reason: p.reason }).where('id', '=', p.id).where('reason', '!=', p.reason),
+);
+
+export const revocationsAfter = selectAll((db, p: { authorityId: string; after: string; expiringAfter: number }) =>
+  db
+    .selectFrom('certificates')
+    .select(['id', 'serial', 'revokedAt', 'reason'])
+    .where('authorityId', '=', p.authorityId)
+    .where('revokedAt', 'is not', null)
+    .where('id', '>', p.after)
+    .where('notAfter', '>=', p.expiringAfter)
+    .orderBy('id')
+    .limit(1000)
+    .$narrowType<{ revokedAt: number; reason: number }>(),
+);
+
+export const blockKey = insertInto('blocked_keys', 'unlessPresent');
+
+const findBlockedKey = selectOne((db, p: { keyHash: string }) =>
+  db.selectFrom('blocked_keys').select('serial').where('keyHash', '=', p.keyHash),
+);
+
+export async function checkNotCompromised(db: Reader, keyHash: string): Promise<Refusal | undefined> {
+  if (!(await findBlockedKey(db, { keyHash }))) return undefined;
+  return refuse('key_refused', 'this key was revoked as compromised; make a new one');
+}
+
+export const certificateStatuses = ['valid', 'revoked', 'expired'] as const;
+export type CertificateStatus = (typeof certificateStatuses)[number];
+
+/** A certificate is good through the whole of its last second. */
+const expiredBefore = (now: number) => now - 999;
+
+export function statusOf(row: Pick<CertificateRow, 'revokedAt' | 'notAfter'>, now: number): CertificateStatus {
+  if (row.revokedAt !== null) return 'revoked';
+  return row.notAfter < expiredBefore(now) ? 'expired' : 'valid';
+}
+
+export interface CertificateFilter {
+  /** Any part of any name. */
+  name?: string;
+  status?: CertificateStatus;
+  profile?: string;
+  requester?: string;
+  expiresBefore?: number;
+}
+
+export type CertificateSummary = Omit<CertificateRow, 'der'>;
+
+/** Newest first, a page at a time. */
+export function searchCertificates(reader: Reader, filter: CertificateFilter, now: number) {
+  const { name, status, profile, requester, expiresBefore } = filter;
+  return paged<CertificateSummary>((last) =>
+    selectAdHoc(reader, (db) => {
+      let query = db
+        .selectFrom('certificates')
+        .select(['id', 'serial', 'authorityId', 'protocol', 'profile', 'requester', 'template', 'names', 'keyHash'])
+        .select(['notBefore', 'notAfter', 'issuedAt', 'revokedAt', 'reason']);
+      if (last) query = query.where('id', '<', last.id);
+      if (profile !== undefined) query = query.where('profile', '=', profile);
+      if (requester !== undefined) query = query.where('requester', '=', requester);
+      if (expiresBefore !== undefined) query = query.where('notAfter', '<', expiresBefore);
+      if (status) query = query.where('revokedAt', status === 'revoked' ? 'is not' : 'is', null);
+      if (status === 'valid') query = query.where('notAfter', '>=', expiredBefore(now));
+      if (status === 'expired') query = query.where('notAfter', '<', expiredBefore(now));
+      if (name !== undefined) {
+        query = query.where(sql<boolean>`names like ${`%${name.toLowerCase().replace(/[%_!]/g, '!$&')}%`} escape '!'`);
+      }
+      return query.orderBy('id', 'desc').limit(1000);
+    }),
+  );
+}

@@ -1,0 +1,28 @@
+// What each protocol stores with a request. The worker checks it, and only then has a `CertificateRequest`.
+import { z } from 'zod';
+
+export const acmeEvidenceSchema = z.object({
+  /** The finalize request exactly as the client sent it, and the key that signed it. */
+  jws: z.string(),
+  jwk: z.string(),
+  accountId: z.string(),
+  authorizationIds: z.array(z.string()),
+  template: z.string(),
+  notBefore: z.int().optional(),
+  notAfter: z.int().optional(),
+});
+
+export const operatorEvidenceSchema = z.object({
+  operator: z.string(),
+  csr: z.base64(),
+  names: z.array(z.string()),
+  template: z.string().optional(),
+  lifetime: z.int().optional(),
+});
+
+/** It holds no names: those of a service certificate come from the worker's configuration alone. */
+export const serviceEvidenceSchema = z.object({ purpose: z.enum(['listener']), csr: z.base64() });
+
+export type AcmeEvidence = z.infer<typeof acmeEvidenceSchema>;
+export type OperatorEvidence = z.infer<typeof operatorEvidenceSchema>;
+export type ServiceEvidence = z.infer<typeof serviceEvidenceSchema>;

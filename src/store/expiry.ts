@@ -1,0 +1,47 @@
+// What clean-up deletes. Certificates, revocations, accounts and audit records are not here: they are never deleted.
+import { DAY, HOUR } from '../formats/duration.ts';
+import { idAt } from './ids.ts';
+import { type Builder, change } from './statement.ts';
+import type { Transaction } from './store.ts';
+
+/** A nonce is refused once it is this old, so it need not be remembered much longer. */
+export const NONCE_LIFETIME = HOUR / 4;
+/** How far the clocks of two replicas may differ. */
+export const CLOCK_TOLERANCE = HOUR / 12;
+/** Longer than any authorization lasts. */
+const KEY_CHANGE_LIFETIME = 31 * DAY;
+const BATCH = 1000;
+
+type Cutoff = { id: string; time: number };
+
+/** Ids are ordered by time, so each of these reads only the old end of its table. */
+const dropOld = (table: 'nonces' | 'key_changes') =>
+  change((db, p: Cutoff) =>
+    db.deleteFrom(table).where('id', 'in', db.selectFrom(table).select('id').where('id', '<', p.id).limit(BATCH)),
+  );
+
+const expired = (db: Builder, table: 'orders' | 'authorizations' | 'requests', p: Cutoff) =>
+  db.selectFrom(table).select('id').where('id', '<', p.id).where('expiresAt', '<', p.time).limit(BATCH);
+
+const dropExpired = (table: 'orders' | 'authorizations' | 'requests') =>
+  change((db, p: Cutoff) => db.deleteFrom(table).where('id', 'in', expired(db, table, p)));
+
+const dropFailedJobs = change((db, p: Cutoff) => db.deleteFrom('jobs').where('failedAt', '<', p.time));
+const dropWorkers = change((db, p: Cutoff) => db.deleteFrom('workers').where('aliveUntil', '<', p.time));
+const dropCounters = change((db, p: Cutoff) => db.deleteFrom('counters').where('resetAt', '<', p.time));
+const [dropNonces, dropKeyChanges] = [dropOld('nonces'), dropOld('key_changes')];
+const dropOrderRecords = [dropExpired('orders'), dropExpired('authorizations'), dropExpired('requests')];
+
+/** Each sweep deletes a batch, and tells whether there may be more. */
+export function sweeps(retention: { orders: number; failed_jobs: number }, now: number) {
+  const olderThan = (age: number, drop: typeof dropWorkers) => (tx: Transaction) =>
+    drop(tx, { id: idAt(now - age), time: now - age });
+  return [
+    olderThan(NONCE_LIFETIME + 2 * CLOCK_TOLERANCE, dropNonces),
+    olderThan(KEY_CHANGE_LIFETIME, dropKeyChanges),
+    ...dropOrderRecords.map((drop) => olderThan(retention.orders, drop)),
+    olderThan(retention.failed_jobs, dropFailedJobs),
+    olderThan(HOUR, dropWorkers),
+    olderThan(0, dropCounters),
+  ];
+}

@@ -1,0 +1,22 @@
+import { randomBytes } from 'node:crypto';
+
+let sequence = 0;
+let sequenceTime = 0;
+
+/** The least id that could be made at this time. */
+export function idAt(now: number): string {
+  return Math.max(0, now).toString(16).padStart(12, '0');
+}
+
+/** Ids sort by time, and within a millisecond by order, so a new row lands at the end of its index. */
+export function newId(now: number): string {
+  sequence = now === sequenceTime ? (sequence + 1) & 0xffff : 0;
+  sequenceTime = now;
+  return idAt(now) + sequence.toString(16).padStart(4, '0') + randomBytes(8).toString('hex');
+}
+
+export const ID_PATTERN = /^[0-9a-f]{32}$/;
+
+export function timeOfId(id: string): number {
+  return Number.parseInt(id.slice(0, 12), 16);
+}

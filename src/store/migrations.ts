@@ -1,0 +1,72 @@
+import type { Dialect } from './store.ts';
+
+/** The column types that the two databases spell differently. Ids are compared as bytes in both. */
+const spellings = {
+  sqlite: { key: 'text', int: 'integer', bytes: 'blob', clustered: 'without rowid' },
+  postgres: { key: 'text collate "C"', int: 'bigint', bytes: 'bytea', clustered: '' },
+};
+
+type Migration = (spelling: (typeof spellings)[Dialect]) => string[];
+
+const first: Migration = ({ key, int, bytes, clustered }) => [
+  `create table meta (name ${key} primary key, value text not null) ${clustered}`,
+
+  `create table authorities (id ${key} primary key, issuer ${key}, status text not null,
+     certificate ${bytes} not null, chain text not null, revision ${int} not null)`,
+
+  `create table crls ("authorityId" ${key} primary key, number ${int} not null, revision ${int} not null,
+     "thisUpdate" ${int} not null, "nextUpdate" ${int} not null, der ${bytes} not null)`,
+
+  `create table requests (id ${key} primary key, protocol text not null, profile ${key}, status text not null,
+     refusal text, "expiresAt" ${int} not null, seal text, evidence text not null)`,
+
+  `create table certificates (id ${key} primary key, serial ${key} not null, "authorityId" ${key} not null,
+     protocol text not null, profile ${key}, requester ${key} not null, template text not null,
+     "keyHash" ${key} not null, "notBefore" ${int} not null, "notAfter" ${int} not null, "issuedAt" ${int} not null,
+     "revokedAt" ${int}, reason ${int}, names text not null, der ${bytes} not null)`,
+  'create unique index certificates_serial on certificates (serial, "authorityId")',
+  'create index certificates_revoked on certificates ("authorityId", id) where "revokedAt" is not null',
+  `create index certificates_service on certificates ("keyHash") where protocol = 'service'`,
+
+  `create table blocked_keys ("keyHash" ${key} primary key, serial ${key} not null) ${clustered}`,
+
+  `create table audit (id ${key} primary key, at ${int} not null, event ${key} not null, actor ${key} not null,
+     profile ${key}, serial ${key}, detail text not null)`,
+
+  `create table jobs (id ${key} primary key, kind text not null, lane ${key} not null, subject ${key} not null,
+     "traceId" text, "runAt" ${int} not null, claim ${key}, attempts ${int} not null, error text, "failedAt" ${int})
+     ${clustered}`,
+  'create index jobs_due on jobs (lane, "runAt") where "failedAt" is null',
+
+  `create table workers (id ${key} primary key, host text not null, "aliveUntil" ${int} not null) ${clustered}`,
+
+  `create table counters (key ${key} primary key, count ${int} not null, "resetAt" ${int} not null) ${clustered}`,
+
+  `create table nonces (id ${key} primary key) ${clustered}`,
+
+  `create table accounts (id ${key} primary key, profile ${key} not null, thumbprint ${key} not null,
+     jwk text not null, status text not null, contact text not null, "createdAt" ${int} not null)`,
+  'create unique index accounts_key on accounts (profile, thumbprint)',
+
+  `create table key_changes (id ${key} primary key, "accountId" ${key} not null, jws text not null)`,
+  'create index key_changes_account on key_changes ("accountId", id)',
+
+  `create table orders (id ${key} primary key, "accountId" ${key} not null, state text not null,
+     template text not null, "notBefore" ${int}, "notAfter" ${int}, "expiresAt" ${int} not null,
+     names text not null, "authorizationIds" text not null) ${clustered}`,
+  'create index orders_account on orders ("accountId", state, id)',
+
+  `create table authorizations (id ${key} primary key, "accountId" ${key} not null, name ${key} not null,
+     token text not null, status text not null, challenge text, error text, "validatedAt" ${int},
+     thumbprint text, seal text, "expiresAt" ${int} not null) ${clustered}`,
+  `create index authorizations_valid on authorizations ("accountId", name) where status = 'valid'`,
+];
+
+const migrations = [first];
+
+export const SCHEMA_VERSION = migrations.length;
+
+/** The statements that bring a database from this version to the newest. A released migration never changes. */
+export function statementsAfter(version: number, dialect: Dialect): string[] {
+  return migrations.slice(version).flatMap((migration) => migration(spellings[dialect]));
+}

@@ -1,0 +1,158 @@
+// The rows. Times are epoch milliseconds. A front can write any of them, so the worker believes only what is sealed
+// or signed.
+import type { ChallengeType } from '../formats/acme.ts';
+
+/** Who made a request: a front, an operator's command, or Keyward for its own listeners. */
+export type Protocol = 'acme' | 'operator' | 'service';
+
+/** A certificate of one of our CAs, published by the worker for the fronts. */
+export interface AuthorityRow {
+  /** Taken from the certificate's fingerprint, and part of the URLs that it writes into certificates. */
+  id: string;
+  /** The configured issuer that it belongs to. A root belongs to none. */
+  issuer: string | null;
+  status: 'active' | 'retired' | 'root';
+  certificate: Buffer;
+  /** What a holder sends after its own certificate, in PEM. */
+  chain: string;
+  /** Counts this authority's revocations, so that a CRL can say how many it covers. */
+  revision: number;
+}
+
+export interface CrlRow {
+  authorityId: string;
+  number: number;
+  revision: number;
+  thisUpdate: number;
+  nextUpdate: number;
+  der: Buffer;
+}
+
+export interface RequestRow {
+  id: string;
+  protocol: Protocol;
+  profile: string | null;
+  /** JSON, in the protocol's own form: see evidence.ts. */
+  evidence: string;
+  seal: string | null;
+  status: 'pending' | 'issued' | 'refused';
+  /** A JSON `Refusal`. */
+  refusal: string | null;
+  expiresAt: number;
+}
+
+export interface CertificateRow {
+  /** The id of its request, which is why a request cannot yield two. */
+  id: string;
+  serial: string;
+  authorityId: string;
+  protocol: Protocol;
+  profile: string | null;
+  requester: string;
+  template: string;
+  /** Separated by spaces. */
+  names: string;
+  keyHash: string;
+  notBefore: number;
+  notAfter: number;
+  issuedAt: number;
+  revokedAt: number | null;
+  reason: number | null;
+  der: Buffer;
+}
+
+export interface AuditRow {
+  id: string;
+  at: number;
+  event: string;
+  actor: string;
+  profile: string | null;
+  serial: string | null;
+  /** JSON. */
+  detail: string;
+}
+
+export interface JobRow {
+  id: string;
+  kind: string;
+  /** Jobs in one lane share a limit on how many run at once, and never hold up another lane. */
+  lane: string;
+  /** The id of the row that the job is about. */
+  subject: string;
+  traceId: string | null;
+  /** When it is next due. While it is claimed, that is the end of the lease. */
+  runAt: number;
+  claim: string | null;
+  attempts: number;
+  error: string | null;
+  failedAt: number | null;
+}
+
+export interface AccountRow {
+  id: string;
+  profile: string;
+  thumbprint: string;
+  jwk: string;
+  status: 'valid' | 'deactivated';
+  /** A JSON array. */
+  contact: string;
+  createdAt: number;
+}
+
+/** The client's signed request for a key rollover, kept so that the worker can follow an account from key to key. */
+export interface KeyChangeRow {
+  id: string;
+  accountId: string;
+  jws: string;
+}
+
+export interface OrderRow {
+  /** Also the id of its request, and of its certificate. */
+  id: string;
+  accountId: string;
+  state: 'open' | 'failed' | 'finalized';
+  /** Separated by spaces. */
+  names: string;
+  /** A JSON array. */
+  authorizationIds: string;
+  template: string;
+  notBefore: number | null;
+  notAfter: number | null;
+  expiresAt: number;
+}
+
+export interface AuthorizationRow {
+  id: string;
+  accountId: string;
+  /** As ordered, with any wildcard label. */
+  name: string;
+  token: string;
+  /** `processing` is `pending` with a challenge under way. */
+  status: 'pending' | 'processing' | 'valid' | 'invalid' | 'deactivated';
+  challenge: ChallengeType | null;
+  /** A JSON `Failure`. */
+  error: string | null;
+  validatedAt: number | null;
+  /** The account key that answered the challenge. */
+  thumbprint: string | null;
+  seal: string | null;
+  expiresAt: number;
+}
+
+export interface Tables {
+  meta: { name: string; value: string };
+  authorities: AuthorityRow;
+  crls: CrlRow;
+  requests: RequestRow;
+  certificates: CertificateRow;
+  blocked_keys: { keyHash: string; serial: string };
+  audit: AuditRow;
+  jobs: JobRow;
+  workers: { id: string; host: string; aliveUntil: number };
+  counters: { key: string; count: number; resetAt: number };
+  nonces: { id: string };
+  accounts: AccountRow;
+  key_changes: KeyChangeRow;
+  orders: OrderRow;
+  authorizations: AuthorizationRow;
+}

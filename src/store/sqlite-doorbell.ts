@@ -1,0 +1,38 @@
+import { closeSync, constants, type FSWatcher, openSync, statSync, watch, writeSync } from 'node:fs';
+import type { Channel } from './signals.ts';
+
+/**
+ * SQLite cannot notify other processes, so they watch a small file beside the database, and a write to it rings.
+ * Where the file cannot be written or watched, polling still finds the work, so those errors are not reported.
+ */
+export function createDoorbell(database: string) {
+  const files = new Map<Channel, number>();
+  const watchers: FSWatcher[] = [];
+  const pathOf = (channel: Channel) => `${database}-${channel}`;
+
+  function open(channel: Channel): number {
+    const file =
+      files.get(channel) ?? openSync(pathOf(channel), constants.O_WRONLY | constants.O_CREAT, statSync(database).mode);
+    files.set(channel, file);
+    return file;
+  }
+
+  return {
+    ring(channel: Channel): void {
+      try {
+        writeSync(open(channel), '.', 0);
+      } catch {}
+    },
+    listen(channel: Channel, onRing: () => void): void {
+      try {
+        open(channel);
+        watchers.push(watch(pathOf(channel), { persistent: false }, onRing).on('error', () => {}));
+      } catch {}
+    },
+    close(): void {
+      for (const watcher of watchers) watcher.close();
+      for (const file of files.values()) closeSync(file);
+      files.clear();
+    },
+  };
+}

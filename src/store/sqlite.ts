@@ -1,0 +1,167 @@
+import { closeSync, mkdirSync, openSync } from 'node:fs';
+import { dirname } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
+import Database from 'better-sqlite3';
+import { codeOf, KeywardError, messageOf } from '../errors.ts';
+import { type Channel, createSignals } from './signals.ts';
+import { createDoorbell } from './sqlite-doorbell.ts';
+import { type Sql, type Store, type Transaction, unavailable } from './store.ts';
+
+/** SQLite's own wait for the write lock stops the event loop, so it is kept short and repeated. */
+const LOCK_WAIT_MS = 20;
+const LOCK_ATTEMPTS = 200;
+
+interface Write {
+  /** Runs inside the batch, and returns what to do once the batch is on disk. */
+  run(tx: Transaction): Promise<() => void>;
+  reject(error: unknown): void;
+}
+
+/** SQLite with group commit: writes that arrive together share one transaction and one fsync, each in a savepoint. */
+export function openSqlite(path: string): Store {
+  const db = connect(path);
+  const prepared = new Map<string, Database.Statement>();
+  const doorbell = createDoorbell(path);
+  const signals = createSignals((channel) => doorbell.listen(channel, () => signals.deliver(channel)));
+  const queue: Write[] = [];
+  /** Set from the first queued write until the queue is empty. */
+  let flushing: Promise<void> | undefined;
+  /** Set while a batch is uncommitted. Readers share the connection, and wait so as not to see its changes. */
+  let batch: Promise<void> | undefined;
+
+  function statement({ text, name }: Sql): Database.Statement {
+    if (name === undefined) return db.prepare(text);
+    let found = prepared.get(name);
+    if (!found) {
+      found = db.prepare(text);
+      prepared.set(name, found);
+    }
+    return found;
+  }
+
+  const command = (text: string) => statement({ text, name: text, values: [] }).run();
+
+  async function begin(): Promise<void> {
+    for (let attempt = 1; ; attempt++) {
+      try {
+        command('begin immediate');
+        return;
+      } catch (error) {
+        if (!codeOf(error)?.startsWith('SQLITE_BUSY') || attempt === LOCK_ATTEMPTS) throw error;
+        await sleep(5);
+      }
+    }
+  }
+
+  /** A listener that a write wakes may queue a write of its own, which then joins the same batch. */
+  async function commitQueued(): Promise<void> {
+    const answers: (() => void)[] = [];
+    const unheard = new Set<Channel>();
+    for (const write of queue) {
+      const raised: [Channel, string][] = [];
+      command('savepoint write');
+      try {
+        answers.push(await write.run(transaction(raised)));
+      } catch (error) {
+        if (isOutage(error) || !db.inTransaction) throw error;
+        command('rollback to write');
+        raised.length = 0;
+        answers.push(() => write.reject(error));
+      }
+      command('release write');
+      for (const [channel, key] of raised) {
+        if (signals.heard(channel, key)) signals.deliver(channel, key);
+        else unheard.add(channel);
+      }
+    }
+    command('commit');
+    queue.length = 0;
+    for (const answer of answers) answer();
+    for (const channel of unheard) doorbell.ring(channel);
+  }
+
+  function transaction(raised: [Channel, string][]): Transaction {
+    return {
+      dialect: 'sqlite',
+      select: async (sql) => statement(sql).all(sql.values),
+      change: async (sql) => statement(sql).run(sql.values).changes,
+      signal: (channel, key) => void raised.push([channel, key]),
+    };
+  }
+
+  async function flush(): Promise<void> {
+    while (queue.length > 0) {
+      await new Promise(setImmediate);
+      let end = () => {};
+      try {
+        await begin();
+        batch = new Promise((resolve) => {
+          end = resolve;
+        });
+        await commitQueued();
+      } catch (error) {
+        for (const write of queue.splice(0)) write.reject(unavailable(error));
+        if (db.open && db.inTransaction) command('rollback');
+      } finally {
+        batch = undefined;
+        end();
+      }
+    }
+    flushing = undefined;
+  }
+
+  return {
+    dialect: 'sqlite',
+    listen: signals.listen,
+    async select(sql) {
+      while (batch) await batch;
+      try {
+        return statement(sql).all(sql.values);
+      } catch (error) {
+        throw isOutage(error) || !db.open ? unavailable(error) : error;
+      }
+    },
+    write: (work) =>
+      new Promise((resolve, reject) => {
+        queue.push({ run: (tx) => work(tx).then((result) => () => resolve(result)), reject });
+        flushing ??= flush();
+      }),
+    async close() {
+      await flushing;
+      doorbell.close();
+      db.close();
+    },
+  };
+}
+
+function isOutage(error: unknown): boolean {
+  return /^SQLITE_(BUSY|LOCKED|FULL|IOERR|READONLY|CANTOPEN|NOMEM|CORRUPT)/.test(codeOf(error) ?? '');
+}
+
+function connect(path: string): Database.Database {
+  try {
+    // Open to the group, as far as the umask allows, so that roles can run as users of their own.
+    mkdirSync(dirname(dirname(path)), { recursive: true });
+    mkdirSync(dirname(path), { recursive: true, mode: 0o770 });
+    createIfMissing(path);
+    const db = new Database(path, { timeout: 5000 });
+    db.pragma('journal_mode = wal');
+    db.pragma('synchronous = full');
+    db.pragma('fullfsync = on');
+    db.pragma('temp_store = memory');
+    db.pragma('wal_autocheckpoint = 4000');
+    db.pragma(`busy_timeout = ${LOCK_WAIT_MS}`);
+    return db;
+  } catch (error) {
+    throw new KeywardError('store_unreadable', `cannot open the database ${path}: ${messageOf(error)}`);
+  }
+}
+
+/** An existing file is left alone: closing any descriptor of it would drop this process's SQLite locks. */
+function createIfMissing(path: string): void {
+  try {
+    closeSync(openSync(path, 'wx', 0o660));
+  } catch (error) {
+    if (codeOf(error) !== 'EEXIST') throw error;
+  }
+}

@@ -1,0 +1,123 @@
+// One set of queries for both databases. Kysely checks each against the schema and writes its SQL, once per dialect.
+import {
+  type Compilable,
+  DummyDriver,
+  type Insertable,
+  Kysely,
+  PostgresAdapter,
+  PostgresIntrospector,
+  PostgresQueryCompiler,
+  SqliteAdapter,
+  SqliteIntrospector,
+  SqliteQueryCompiler,
+  sql,
+} from 'kysely';
+import type { Tables } from './schema.ts';
+import type { Dialect, Reader, Sql, Transaction } from './store.ts';
+
+export type Builder = Kysely<Tables>;
+
+const parts = {
+  sqlite: [SqliteAdapter, SqliteIntrospector, SqliteQueryCompiler],
+  postgres: [PostgresAdapter, PostgresIntrospector, PostgresQueryCompiler],
+} as const;
+
+/** Builds queries and never runs them. */
+export function builderFor(dialect: Dialect): Builder {
+  const [Adapter, Introspector, Compiler] = parts[dialect];
+  return new Kysely<Tables>({
+    dialect: {
+      createDriver: () => new DummyDriver(),
+      createAdapter: () => new Adapter(),
+      createIntrospector: (db) => new Introspector(db),
+      createQueryCompiler: () => new Compiler(),
+    },
+  });
+}
+
+/** `p` holds placeholders while the query is built, so `build` may pass its members on but never look at them. */
+type Build<P, R> = (db: Builder, p: P, dialect: Dialect) => Compilable<R>;
+
+const PLACEHOLDER = '\0';
+let statements = 0;
+
+function prepare<P extends object>(build: Build<P, unknown>): (dialect: Dialect, params: P) => Sql {
+  const name = `s${++statements}`;
+  const compiled: Partial<Record<Dialect, { text: string; slots: ((params: P) => unknown)[] }>> = {};
+
+  function compile(dialect: Dialect, sample: P) {
+    const placeholders = new Proxy(sample, { get: (_, key) => PLACEHOLDER + String(key) });
+    const query = build(builderFor(dialect), placeholders, dialect).compile();
+    const slots = query.parameters.map((value) => {
+      if (typeof value !== 'string' || !value.startsWith(PLACEHOLDER)) return () => value;
+      const key = value.slice(1);
+      return (params: P) => Reflect.get(params, key);
+    });
+    return { text: query.sql, slots };
+  }
+
+  return (dialect, params) => {
+    compiled[dialect] ??= compile(dialect, params);
+    const { text, slots } = compiled[dialect];
+    return { name, text, values: slots.map((slot) => slot(params)) };
+  };
+}
+
+/** The one place where the database is taken at its word that rows have the type their query says. */
+function rowsOf<R>(db: Reader, query: Sql): Promise<R[]> {
+  return db.select(query) as Promise<R[]>;
+}
+
+export function selectAll<P extends object, R>(build: Build<P, R>): (db: Reader, params: P) => Promise<R[]> {
+  const bind = prepare(build);
+  return (db, params) => rowsOf(db, bind(db.dialect, params));
+}
+
+export function selectOne<P extends object, R>(build: Build<P, R>): (db: Reader, params: P) => Promise<R | undefined> {
+  const all = selectAll(build);
+  return async (db, params) => (await all(db, params))[0];
+}
+
+/** A change that returns rows. */
+export const changeReturning: <P extends object, R>(
+  build: Build<P, R>,
+) => (tx: Transaction, params: P) => Promise<R[]> = selectAll;
+
+/** A change that tells whether it touched any row. */
+export function change<P extends object>(build: Build<P, unknown>): (tx: Transaction, params: P) => Promise<boolean> {
+  const bind = prepare(build);
+  return async (tx, params) => (await tx.change(bind(tx.dialect, params))) > 0;
+}
+
+/** Inserts a whole row. With `unlessPresent`, a row that would break a unique key is passed over, and false returned. */
+export function insertInto<T extends keyof Tables>(table: T, conflict?: 'unlessPresent') {
+  return change((db, row: Insertable<Tables[T]> & Tables[T]) => {
+    const insert = db.insertInto(table).values(row);
+    return conflict ? insert.onConflict((on) => on.doNothing()) : insert;
+  });
+}
+
+/** For a query whose shape depends on its arguments, such as a search. */
+export function selectAdHoc<R>(db: Reader, build: (db: Builder) => Compilable<R>): Promise<R[]> {
+  return rowsOf(db, toSql(build(builderFor(db.dialect))));
+}
+
+export function toSql(query: Compilable): Sql {
+  const { sql: text, parameters } = query.compile();
+  return { text, values: [...parameters] };
+}
+
+/** The members of a JSON array of strings, so that one prepared statement serves lists of any length. */
+export function members(json: string, dialect: Dialect) {
+  return dialect === 'sqlite'
+    ? sql<string>`(select value from json_each(${json}))`
+    : sql<string>`(select json_array_elements_text(${json}::json))`;
+}
+
+/** A constant written into the SQL, which lets the planner match a partial index. */
+export const literal = <const T extends string | number>(value: T) => sql.lit<T>(value);
+
+/** Walks a result of any size in flat memory. `page` returns the rows that follow the given one. */
+export async function* paged<R>(page: (last: R | undefined) => Promise<R[]>): AsyncGenerator<R[]> {
+  for (let rows = await page(undefined); rows.length > 0; rows = await page(rows.at(-1))) yield rows;
+}

@@ -1,0 +1,40 @@
+import { KeywardError, messageOf } from '../errors.ts';
+import type { Channel, Signals } from './signals.ts';
+
+export type Dialect = 'sqlite' | 'postgres';
+
+export interface Sql {
+  text: string;
+  values: unknown[];
+  /** Set on a statement that runs often, so that the database prepares it once. */
+  name?: string;
+}
+
+export interface Reader {
+  readonly dialect: Dialect;
+  select(sql: Sql): Promise<unknown[]>;
+}
+
+export interface Transaction extends Reader {
+  /** Returns how many rows changed. */
+  change(sql: Sql): Promise<number>;
+  /** Wakes whoever listens, in this process or another, if the transaction commits. */
+  signal(channel: Channel, key: string): void;
+}
+
+export interface Store extends Reader {
+  /**
+   * Runs `work` atomically, and resolves once it is on disk. `work` must wait for nothing but its transaction, since
+   * others queue behind it. On PostgreSQL transactions overlap, so a change must state its own precondition.
+   */
+  write<T>(work: (tx: Transaction) => Promise<T>): Promise<T>;
+  listen: Signals['listen'];
+  close(): Promise<void>;
+}
+
+export const STORE_UNAVAILABLE = 'store_unavailable';
+
+/** The database could not be reached, locked or written. Trying again later may work. */
+export function unavailable(cause: unknown): KeywardError {
+  return new KeywardError(STORE_UNAVAILABLE, `the database is unavailable: ${messageOf(cause)}`, { cause });
+}

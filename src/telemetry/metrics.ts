@@ -1,0 +1,39 @@
+import { Counter, Gauge, Histogram, Registry } from 'prom-client';
+
+export type Metrics = ReturnType<typeof createMetrics>;
+
+const buckets = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 2.5, 10, 60];
+
+/** One process's metrics. No label takes a value that a client chooses, so their number stays bounded. */
+export function createMetrics(roles: readonly string[]) {
+  const registry = new Registry();
+  registry.setDefaultLabels({ role: roles.join(',') });
+  const about = <L extends string>(name: string, help: string, ...labelNames: L[]) => ({
+    name: `keyward_${name}`,
+    help,
+    labelNames,
+    registers: [registry],
+  });
+  return {
+    registry,
+    httpRequests: new Histogram({
+      ...about('request_duration_seconds', 'HTTP requests, and the time taken to answer.', 'protocol', 'outcome'),
+      buckets,
+    }),
+    issuance: new Histogram({
+      ...about('issuance_duration_seconds', 'Certificate requests, from stored to decided.', 'protocol', 'outcome'),
+      buckets,
+    }),
+    validations: new Counter(about('validations_total', 'ACME challenges tried.', 'challenge', 'outcome')),
+    jobs: new Counter(about('jobs_total', 'Attempts at jobs.', 'kind', 'outcome')),
+    signerErrors: new Counter(about('signer_errors_total', 'Signatures that could not be made.', 'issuer')),
+    reloads: new Counter(about('reloads_total', 'Attempts to reload the configuration.', 'outcome')),
+    databaseUp: new Gauge(about('database_up', 'Whether the database answered this scrape.')),
+    workers: new Gauge(about('workers', 'Workers that are alive, in the whole deployment.')),
+    queueDepth: new Gauge(about('queue_depth', 'Jobs that are waiting or running.', 'kind')),
+    queueAge: new Gauge(about('queue_oldest_age_seconds', 'The age of the oldest of those jobs.', 'kind')),
+    queueFailed: new Gauge(about('queue_failed', 'Jobs that have failed for good.', 'kind')),
+    caExpiry: new Gauge(about('ca_expiry_seconds', 'Time until a CA certificate expires.', 'ca', 'status')),
+    crlExpiry: new Gauge(about('crl_expiry_seconds', "Time until a CA's stored CRL goes stale.", 'ca', 'status')),
+  };
+}
