@@ -1,0 +1,24 @@
+import { readDer, toPem } from '../formats/pem.ts';
+import { type Certificate, fingerprint, isSignedBy, parseCertificate } from '../formats/x509.ts';
+
+/** Names one CA certificate in URLs, which therefore outlive a rotation. */
+export function authorityId(certificate: Certificate): string {
+  return fingerprint(certificate.der).slice(0, 16);
+}
+
+export function publicUrls(plainUrl: string, id: string) {
+  return { crlUrl: `${plainUrl}/ca/${id}.crl`, issuerUrl: `${plainUrl}/ca/${id}.crt` };
+}
+
+export function isRoot(certificate: Certificate): boolean {
+  return certificate.subject.equals(certificate.issuer) && isSignedBy(certificate, certificate.publicKey);
+}
+
+export function readCertificates(file: Buffer): [Certificate, ...Certificate[]] {
+  const [first, ...rest] = readDer(file, ['CERTIFICATE']);
+  return [parseCertificate(first), ...rest.map(parseCertificate)];
+}
+
+export function certificatesPem(certificates: { der: Buffer }[]): string {
+  return certificates.map(({ der }) => toPem('CERTIFICATE', der)).join('');
+}

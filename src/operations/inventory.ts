@@ -1,0 +1,50 @@
+import { KeywardError } from '../errors.ts';
+import { revocationReasons } from '../formats/crl.ts';
+import { parseSerial } from '../formats/serial.ts';
+import { timestamp } from '../formats/text.ts';
+import {
+  type CertificateFilter,
+  type CertificateSummary,
+  certificatesWithSerial,
+  searchCertificates,
+  statusOf,
+} from '../store/certificates.ts';
+import type { CertificateRow } from '../store/schema.ts';
+import type { Session } from './session.ts';
+
+const reasonNames = new Map<number | null, string>(
+  Object.entries(revocationReasons).map(([name, code]) => [code, name]),
+);
+
+export type CertificateListing = ReturnType<typeof listingOf>;
+
+export function listingOf(row: CertificateSummary, now: number) {
+  return {
+    serial: row.serial,
+    status: statusOf(row, now),
+    names: row.names === '' ? [] : row.names.split(' '),
+    not_before: timestamp(row.notBefore),
+    not_after: timestamp(row.notAfter),
+    profile: row.profile,
+    template: row.template,
+    protocol: row.protocol,
+    requester: row.requester,
+    issued_at: timestamp(row.issuedAt),
+    revoked_at: row.revokedAt === null ? null : timestamp(row.revokedAt),
+    revocation_reason: reasonNames.get(row.reason) ?? null,
+    ca: row.authorityId,
+  };
+}
+
+/** Newest first, a page at a time. */
+export async function* listCertificates({ store, clock }: Session, filter: CertificateFilter) {
+  const now = clock();
+  for await (const rows of searchCertificates(store, filter, now)) yield rows.map((row) => listingOf(row, now));
+}
+
+export async function certificateBySerial({ store }: Session, text: string): Promise<CertificateRow> {
+  const serial = parseSerial(text);
+  const [row] = await certificatesWithSerial(store, { serial });
+  if (row) return row;
+  throw new KeywardError('certificate_unknown', `no certificate has the serial ${serial}; see \`keyward cert list\``);
+}

@@ -1,0 +1,79 @@
+import { KeywardError } from '../errors.ts';
+import type { Csr } from '../formats/csr.ts';
+import { MINUTE } from '../formats/duration.ts';
+import { type Name, uniqueNames } from '../formats/names.ts';
+import { readSealKey, seal, statements } from '../seals/seals.ts';
+import { findCertificate } from '../store/certificates.ts';
+import type { OperatorEvidence } from '../store/evidence.ts';
+import { newId } from '../store/ids.ts';
+import { awaitJob, findJob } from '../store/jobs.ts';
+import { refusalOf, requestOutcome, submitRequest, withdrawRequest } from '../store/requests.ts';
+import type { CertificateRow } from '../store/schema.ts';
+import { hasWorker, profileNamed, type Session } from './session.ts';
+
+export interface IssueOptions {
+  csr: Csr;
+  names: Name[];
+  profile?: string;
+  template?: string;
+  lifetime?: number;
+}
+
+const PATIENCE = MINUTE;
+
+const noWorker = () =>
+  new KeywardError(
+    'no_worker',
+    'no worker is running, and only a worker can sign; start `keyward serve` and try again',
+  );
+
+/** Asks the worker for a certificate. An operator passes no challenge, but is held to the profile's policy. */
+export async function issueCertificate(session: Session, options: IssueOptions): Promise<CertificateRow> {
+  const { config, store, clock, actor } = session;
+  const profile = profileNamed(config, options.profile);
+  const key = readSealKey(config.paths, 'operator');
+  if (!(await hasWorker(session))) throw noWorker();
+
+  const now = clock();
+  const evidence: OperatorEvidence = {
+    operator: actor,
+    csr: options.csr.der.toString('base64'),
+    names: uniqueNames(options.names).map(({ value }) => value),
+    template: options.template,
+    lifetime: options.lifetime,
+  };
+  const row = {
+    id: newId(now),
+    profile: profile.name,
+    evidence: JSON.stringify(evidence),
+    expiresAt: now + 5 * MINUTE,
+  };
+  const request = { ...row, protocol: 'operator', seal: seal(key, statements.operatorRequest(row)) } as const;
+  const jobId = await store.write((tx) => submitRequest(tx, request, now));
+  return collect(session, row.id, jobId);
+}
+
+async function collect(session: Session, id: string, jobId: string): Promise<CertificateRow> {
+  const { store } = session;
+  const deadline = performance.now() + PATIENCE;
+  for (let attempts = 0; ; ) {
+    await awaitJob(store, jobId, 500, attempts);
+    const outcome = await requestOutcome(store, { id });
+    const refusal = outcome && refusalOf(outcome);
+    if (refusal) {
+      throw new KeywardError(refusal.code, refusal.names?.map(({ detail }) => detail).join('\n') ?? refusal.detail);
+    }
+    const certificate = await findCertificate(store, { id });
+    if (certificate) return certificate;
+
+    const job = await findJob(store, { id: jobId });
+    attempts = job?.attempts ?? 0;
+    const alive = await hasWorker(session);
+    if (alive && performance.now() < deadline) continue;
+    // Withdrawn, so that no certificate turns up later for a key that the caller has thrown away.
+    if (outcome && !(await store.write((tx) => withdrawRequest(tx, { id })))) continue;
+    throw alive
+      ? new KeywardError('issuance_failed', `nothing was issued: ${job?.error ?? 'the worker is busy'}`)
+      : noWorker();
+  }
+}

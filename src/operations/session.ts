@@ -1,0 +1,26 @@
+import type { Config, Profile } from '../config/config.ts';
+import { KeywardError } from '../errors.ts';
+import type { Clock } from '../formats/duration.ts';
+import { quote } from '../formats/text.ts';
+import type { Store } from '../store/store.ts';
+import { liveWorkers } from '../store/workers.ts';
+
+/** An operator at work. Every operation takes one, and audits what it changes under `actor`. */
+export interface Session {
+  config: Config;
+  store: Store;
+  clock: Clock;
+  actor: string;
+}
+
+/** With no name, the profile called `default`, or else the first. */
+export function profileNamed({ profiles }: Config, name: string | undefined): Profile {
+  const profile = profiles.get(name ?? 'default') ?? (name === undefined ? [...profiles.values()][0] : undefined);
+  if (profile) return profile;
+  const known = [...profiles.keys()].join(', ');
+  throw new KeywardError('profile_unknown', `there is no profile ${quote(name ?? '')}; the profiles are: ${known}`);
+}
+
+export async function hasWorker({ store, clock }: Pick<Session, 'store' | 'clock'>): Promise<boolean> {
+  return (await liveWorkers(store, { now: clock() })).length > 0;
+}

@@ -1,0 +1,58 @@
+// One attempt at one claimed job.
+import { KeywardError, messageOf } from '../errors.ts';
+import { SECOND } from '../formats/duration.ts';
+import { finishJob, releaseJob } from '../store/jobs.ts';
+import type { JobRow } from '../store/schema.ts';
+import type { Job, JobHandler } from './jobs/job.ts';
+import type { Worker } from './worker.ts';
+
+const MAX_BACKOFF = 10 * SECOND;
+
+export async function attemptJob(row: JobRow, handler: JobHandler, worker: Worker, signal: AbortSignal): Promise<void> {
+  let settled = false;
+  const settle: Job['settle'] = async (work) => {
+    const result = await worker.store.write(async (tx) => {
+      if (!(await finishJob(tx, row))) throw new KeywardError('job_claim_lost', 'the job has passed to another worker');
+      tx.signal('settled', row.id);
+      return work(tx);
+    });
+    settled = true;
+    return result;
+  };
+  try {
+    // Attempts are counted when claimed, so a job that kills its worker runs out of them too.
+    if (row.attempts > handler.maxAttempts) throw new KeywardError('job_abandoned', 'every worker that took it died');
+    await handler.run({ ...row, signal, settle }, worker);
+    if (!settled) await settle(async () => {});
+    worker.metrics.jobs.inc({ kind: row.kind, outcome: 'done' });
+  } catch (error) {
+    await (signal.aborted ? handBack(row, worker) : retryOrFail(row, handler, worker, error));
+  }
+}
+
+/** A job that a stop cut short is not at fault, and is due again at once. */
+async function handBack(row: JobRow, { store }: Worker): Promise<void> {
+  await store.write(async (tx) => {
+    await releaseJob(tx, { ...row, runAt: 0, attempts: row.attempts - 1 });
+    tx.signal('queued', row.lane);
+  });
+}
+
+async function retryOrFail(row: JobRow, handler: JobHandler, worker: Worker, cause: unknown): Promise<void> {
+  const { store, clock, log, metrics } = worker;
+  const failed = row.attempts >= handler.maxAttempts;
+  const error = messageOf(cause);
+  const stack = cause instanceof Error && !(cause instanceof KeywardError) ? cause.stack : undefined;
+  const fields = { request_id: row.traceId, job: row.id, kind: row.kind, attempts: row.attempts, error, stack };
+  if (failed) log.error({ event: 'job_failed', ...fields }, 'a job failed for good');
+  else log.warn({ event: 'job_retry', ...fields }, 'a job failed and will be tried again');
+  metrics.jobs.inc({ kind: row.kind, outcome: failed ? 'failed' : 'retry' });
+
+  const now = clock();
+  const runAt = now + Math.min(MAX_BACKOFF, 250 * 2 ** row.attempts);
+  await store.write(async (tx) => {
+    if (!(await releaseJob(tx, { ...row, runAt, error, failedAt: failed ? now : null }))) return;
+    if (failed) await handler.giveUp?.(tx, row, worker);
+    tx.signal('settled', row.id);
+  });
+}

@@ -1,0 +1,81 @@
+import { audit } from '../../audit/audit.ts';
+import type { Profile } from '../../config/config.ts';
+import { KeywardError } from '../../errors.ts';
+import { acmePaths, challengesFor, type Failure } from '../../formats/acme.ts';
+import { baseName, parseName } from '../../formats/names.ts';
+import { judgeName } from '../../policy/rules.ts';
+import { seal, statements } from '../../seals/seals.ts';
+import { findAccount } from '../../store/accounts.ts';
+import { failChallenge, findAuthorization, passChallenge } from '../../store/authorizations.ts';
+import { countEvent, failedValidationsKey, refusalsKey } from '../../store/counters.ts';
+import { failOrdersNeeding } from '../../store/orders.ts';
+import type { AccountRow, AuthorizationRow } from '../../store/schema.ts';
+import type { Transaction } from '../../store/store.ts';
+import type { Worker } from '../worker.ts';
+import type { Job, JobHandler } from './job.ts';
+
+/** What the front makes. Anything else could turn a validation into a request for some other URL. */
+const TOKEN = /^[\w-]{43}$/;
+
+export const validateJob: JobHandler = {
+  /** High, because a validation mostly waits, and a slow target must not keep others waiting too. */
+  concurrency: 2000,
+  maxAttempts: 5,
+
+  async run(job, worker) {
+    const { store, config, log, metrics } = worker;
+    const row = await findAuthorization(store, { id: job.subject });
+    if (row?.status !== 'processing') return;
+    const account = await findAccount(store, { id: row.accountId });
+    const profile = config.profiles.get(account?.profile ?? '');
+    if (!account || !profile) throw new KeywardError('profile_unknown', "this worker lacks the account's profile");
+
+    const failure = await attempt(row, account, profile, job, worker);
+    await job.settle((tx) =>
+      failure ? fail(tx, row, profile.name, failure, worker) : pass(tx, row, account, profile, worker),
+    );
+    const challenge = profile.challenges.find((type) => type === row.challenge) ?? 'other';
+    metrics.validations.inc({ challenge, outcome: failure ? 'invalid' : 'valid' });
+    const fields = { request_id: job.traceId, account: account.id, name: row.name, challenge };
+    if (failure) log.info({ event: 'validation_failed', ...fields, reason: failure.detail }, 'validation failed');
+    else log.info({ event: 'validation_passed', ...fields }, 'validation passed');
+  },
+
+  async giveUp(tx, job, worker) {
+    const row = await findAuthorization(tx, { id: job.subject });
+    const failure = { type: 'serverInternal', detail: 'the CA could not run the validation; place a new order' };
+    if (row) await fail(tx, row, null, failure, worker);
+  },
+};
+
+/** A front wrote the row, so the worker connects only where its own policy could lead to a certificate. */
+async function attempt(row: AuthorizationRow, account: AccountRow, profile: Profile, job: Job, worker: Worker) {
+  const name = parseName(row.name);
+  const { allowed, detail } = judgeName(name, profile.policy);
+  if (!allowed) return { type: 'rejectedIdentifier', detail };
+  const type = challengesFor(name, profile.challenges).find((offered) => offered === row.challenge);
+  if (!type || !TOKEN.test(row.token) || name.value !== row.name) {
+    return { type: 'unauthorized', detail: `this challenge is not offered for ${name.value}` };
+  }
+  const accountUrl = worker.config.server.url + acmePaths.account(profile.name, account.id);
+  const challenge = { type, name: baseName(name), token: row.token, thumbprint: account.thumbprint, accountUrl };
+  const verdict = await worker.validate(challenge, job.signal);
+  return verdict.valid ? undefined : { type: verdict.type, detail: verdict.detail };
+}
+
+async function pass(tx: Transaction, row: AuthorizationRow, account: AccountRow, profile: Profile, worker: Worker) {
+  const validatedAt = worker.clock();
+  const proof = { ...row, thumbprint: account.thumbprint, expiresAt: validatedAt + profile.authorization_lifetime };
+  const mac = seal(worker.sealKeys.worker, statements.validation(profile.name, proof));
+  await passChallenge(tx, { ...proof, validatedAt, seal: mac });
+}
+
+async function fail(tx: Transaction, row: AuthorizationRow, profile: string | null, failure: Failure, worker: Worker) {
+  const now = worker.clock();
+  if (!(await failChallenge(tx, { id: row.id, error: JSON.stringify(failure) }))) return;
+  await failOrdersNeeding(tx, row);
+  await countEvent(tx, failedValidationsKey(row.accountId, row.name), now);
+  await countEvent(tx, refusalsKey(row.accountId), now);
+  const detail = { names: [row.name], challenge: row.challenge, code: failure.type, reason: failure.detail };
+  await audit(tx, now, { event: 'validation_failed', actor: `acme:${row.accountId}`, profile, detail });
+}

@@ -1,0 +1,24 @@
+import { crlStates } from '../store/authorities.ts';
+import { sweeps } from '../store/expiry.ts';
+import { enqueue, liveJobAbout } from '../store/jobs.ts';
+import { isDue } from './crl.ts';
+import type { Worker } from './worker.ts';
+
+/** What every worker does about once a minute. All of it is safe to do twice. */
+export async function maintain(worker: Worker, stopping: AbortSignal): Promise<void> {
+  await queueDueCrls(worker);
+  for (const sweep of sweeps(worker.config.retention, worker.clock())) {
+    // A batch per commit, so that a large backlog never holds up issuance.
+    while (!stopping.aborted && (await worker.store.write(sweep)));
+  }
+}
+
+async function queueDueCrls({ store, config, issuers, clock }: Worker): Promise<void> {
+  const ours = new Set([...issuers.values()].flatMap(({ authorities }) => authorities.map(({ id }) => id)));
+  for (const state of await crlStates(store, {})) {
+    const job = { kind: 'publish-crl', subject: state.id, resource: state.id } as const;
+    if (!ours.has(state.id) || !isDue(state, config.crl.lifetime, clock()) || (await liveJobAbout(store, job)))
+      continue;
+    await store.write((tx) => enqueue(tx, job, clock()));
+  }
+}

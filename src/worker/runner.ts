@@ -1,0 +1,157 @@
+// Claims due jobs, lane by lane, and keeps their leases alive while they run.
+import { setMaxListeners } from 'node:events';
+import { hostname } from 'node:os';
+import { messageOf } from '../errors.ts';
+import { MINUTE, SECOND } from '../formats/duration.ts';
+import { repeat } from '../repeat.ts';
+import { newId } from '../store/ids.ts';
+import { claimJobs, dueLanes, type JobKind, renewLease } from '../store/jobs.ts';
+import type { JobRow } from '../store/schema.ts';
+import { ANY_KEY } from '../store/signals.ts';
+import { recordHeartbeat, removeWorker } from '../store/workers.ts';
+import { attemptJob } from './attempt.ts';
+import { issueJob } from './jobs/issue.ts';
+import type { JobHandler } from './jobs/job.ts';
+import { publishCrlJob } from './jobs/publish-crl.ts';
+import { validateJob } from './jobs/validate.ts';
+import { maintain } from './maintenance.ts';
+import type { Worker } from './worker.ts';
+
+const handlers = new Map<string, JobHandler>(
+  Object.entries({
+    validate: validateJob,
+    issue: issueJob,
+    'publish-crl': publishCrlJob,
+  } satisfies Record<JobKind, JobHandler>),
+);
+
+const unknownJob: JobHandler = {
+  concurrency: 1,
+  maxAttempts: 1,
+  run: () => Promise.reject(new Error('this release has no such kind of job')),
+};
+
+interface Lane {
+  name: string;
+  handler: JobHandler;
+  running: number;
+  claiming: boolean;
+  /** There may be jobs that no claim has looked for yet. */
+  due: boolean;
+}
+
+export interface Runner {
+  /** New jobs get `next` at once. The old worker is closed when the jobs that have it are done. */
+  swap(next: Worker): void;
+  /** Takes no more jobs, and hands back those that are not done when `deadline` resolves. */
+  stop(deadline: Promise<void>): Promise<void>;
+}
+
+export async function startRunner(first: Worker): Promise<Runner> {
+  const { store, clock, log } = first;
+  const id = newId(clock());
+  const lanes = new Map<string, Lane>();
+  const held = new Set<JobRow>();
+  const tasks = new Set<Promise<void>>();
+  const abort = new AbortController();
+  setMaxListeners(0, abort.signal);
+  let worker = first;
+  let stopping = false;
+
+  const report = (error: unknown) =>
+    log.warn({ event: 'worker_error', error: messageOf(error) }, 'the worker stumbled');
+
+  function track(task: Promise<void>): void {
+    const tracked = task.catch(report).finally(() => tasks.delete(tracked));
+    tasks.add(tracked);
+  }
+
+  function wake(name: string): void {
+    const handler = handlers.get(name.split(':', 1)[0] ?? '') ?? unknownJob;
+    const lane = lanes.get(name) ?? { name, handler, running: 0, claiming: false, due: true };
+    lanes.set(name, lane);
+    lane.due = true;
+    fill(lane);
+  }
+
+  function fill(lane: Lane): void {
+    if (stopping || !lane.due || lane.claiming || lane.running >= lane.handler.concurrency) return;
+    track(claim(lane));
+  }
+
+  async function claim(lane: Lane): Promise<void> {
+    const limit = lane.handler.concurrency - lane.running;
+    lane.claiming = true;
+    const jobs = await store
+      .write((tx) => {
+        lane.due = false;
+        const now = clock();
+        return claimJobs(tx, { lane: lane.name, now, until: now + worker.config.jobs.lease, claim: newId(now), limit });
+      })
+      .finally(() => {
+        lane.claiming = false;
+      });
+    lane.due ||= jobs.length === limit;
+    for (const job of jobs) track(run(job, lane));
+    fill(lane);
+  }
+
+  async function run(job: JobRow, lane: Lane): Promise<void> {
+    lane.running++;
+    held.add(job);
+    try {
+      await attemptJob(job, lane.handler, worker, abort.signal);
+    } finally {
+      held.delete(job);
+      lane.running--;
+      fill(lane);
+    }
+  }
+
+  async function poll(): Promise<void> {
+    for (const { lane } of await dueLanes(store, { now: clock() })) wake(lane);
+  }
+
+  const beatMs = () => Math.min(2 * SECOND, worker.config.jobs.lease / 4);
+
+  function heartbeat(): Promise<void> {
+    return store.write(async (tx) => {
+      const now = clock();
+      const { lease } = worker.config.jobs;
+      await recordHeartbeat(tx, { id, host: hostname(), aliveUntil: now + 6 * SECOND });
+      for (const job of [...held].filter(({ runAt }) => runAt - now < (lease * 3) / 4)) {
+        await renewLease(tx, { ...job, until: now + lease });
+      }
+    });
+  }
+
+  await heartbeat();
+  const stopListening = store.listen('queued', ANY_KEY, (lane) => (lane === undefined ? track(poll()) : wake(lane)));
+  const beating = repeat(beatMs, heartbeat, report);
+  const polling = repeat(() => worker.config.jobs.poll_interval_ms, poll, report);
+  const maintaining = repeat(
+    () => Math.min(MINUTE, worker.config.crl.lifetime / 10),
+    () => maintain(worker, abort.signal),
+    report,
+  );
+  track(poll());
+
+  return {
+    swap(next) {
+      const old = worker;
+      worker = next;
+      track(Promise.all(tasks).then(old.close));
+    },
+    async stop(deadline) {
+      stopping = true;
+      stopListening();
+      deadline.then(() => abort.abort());
+      await polling.stop();
+      while (tasks.size > 0) await Promise.all(tasks);
+      abort.abort();
+      await Promise.all([beating.stop(), maintaining.stop()]);
+      await store.write((tx) => removeWorker(tx, { id })).catch(report);
+      await worker.close();
+    },
+  };
+}
