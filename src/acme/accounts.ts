@@ -1,0 +1,134 @@
+// RFC 8555 §7.3.
+import { z } from 'zod';
+import { audit } from '../audit/audit.ts';
+import { parseJson } from '../formats/json.ts';
+import { canonicalJwk, thumbprint } from '../formats/jws.ts';
+import { keyHash, type PublicKey } from '../formats/keys.ts';
+import { accountWithKey, addAccount, updateAccount } from '../store/accounts.ts';
+import { checkNotCompromised } from '../store/certificates.ts';
+import { ID_PATTERN, newId } from '../store/ids.ts';
+import { liveOrderIds } from '../store/orders.ts';
+import type { AccountRow } from '../store/schema.ts';
+import { takeTurn } from '../store/turns.ts';
+import { isPostAsGet, requirePostAsGet } from './access.ts';
+import { checkActive } from './authenticate.ts';
+import { checkContacts } from './contacts.ts';
+import { type AccountCall, type Call, type Endpoint, link, type Reply } from './endpoint.ts';
+import { spendNewAccount } from './limits.ts';
+import { Problem } from './problem.ts';
+
+const contactsSchema = z.array(z.string());
+
+const newAccountSchema = z.object({
+  contact: contactsSchema.nullish(),
+  termsOfServiceAgreed: z.boolean().nullish(),
+  onlyReturnExisting: z.boolean().nullish(),
+});
+
+const updateSchema = z.object({ contact: contactsSchema.nullish(), status: z.string().nullish() });
+
+const ORDERS_PER_PAGE = 100;
+
+export function accountReply({ urls }: Endpoint, account: AccountRow, status = 200): Reply {
+  const contact = parseJson(contactsSchema, account.contact, 'the stored contacts');
+  return {
+    status,
+    headers: { location: urls.account(account.id) },
+    body: {
+      status: account.status,
+      contact: contact.length > 0 ? contact : undefined,
+      orders: urls.orders(account.id),
+      // Not in the RFC, but certbot compares it with its own.
+      key: parseJson(z.unknown(), account.jwk, 'the stored key'),
+    },
+  };
+}
+
+export async function checkUsableAsAccountKey({ store }: Endpoint, key: PublicKey): Promise<void> {
+  const refusal = await checkNotCompromised(store, keyHash(key));
+  if (refusal) throw new Problem('badPublicKey', refusal.detail);
+}
+
+export async function newAccount(call: Call): Promise<Reply> {
+  const { endpoint, key, now } = call;
+  const { profile, store } = endpoint;
+  const payload = parseJson(newAccountSchema, call.jws.payload, 'the payload');
+  const jwk = canonicalJwk(key);
+  const identity = { profile: profile.name, thumbprint: thumbprint(jwk) };
+
+  const existing = await accountWithKey(store, identity);
+  if (existing) {
+    checkActive(existing);
+    return accountReply(endpoint, existing);
+  }
+  if (payload.onlyReturnExisting) throw new Problem('accountDoesNotExist', 'no account has this key');
+  if (profile.terms_of_service !== undefined && !payload.termsOfServiceAgreed) {
+    throw new Problem('malformed', `agree to the terms at ${profile.terms_of_service} with termsOfServiceAgreed`, {
+      headers: { link: link(profile.terms_of_service, 'terms-of-service') },
+    });
+  }
+  checkContacts(payload.contact ?? []);
+  await checkUsableAsAccountKey(endpoint, key);
+
+  const contact = JSON.stringify(payload.contact ?? []);
+  const account: AccountRow = { id: newId(now), ...identity, jwk, status: 'valid', contact, createdAt: now };
+  const added = await call.write(async (tx) => {
+    await takeTurn(tx, `account key ${account.thumbprint}`);
+    if (!(await addAccount(tx, account))) return false;
+    await spendNewAccount(tx, call);
+    return true;
+  });
+  // Another request with this key got in first, and the account that it made is the answer.
+  return added ? accountReply(endpoint, account, 201) : newAccount(call);
+}
+
+function requireOwnUrl({ params, account }: AccountCall): void {
+  if (params.id !== account.id) throw new Problem('unauthorized', 'that URL belongs to another account');
+}
+
+export async function postAccount(call: AccountCall): Promise<Reply> {
+  const { endpoint, account, now } = call;
+  requireOwnUrl(call);
+  if (isPostAsGet(call)) return accountReply(endpoint, account);
+
+  const { contact, status } = parseJson(updateSchema, call.jws.payload, 'the payload');
+  checkContacts(contact ?? []);
+  // RFC 8555 §7.3.2: any other status is ignored.
+  const deactivating = status === 'deactivated';
+  const updated: AccountRow = {
+    ...account,
+    contact: contact ? JSON.stringify(contact) : account.contact,
+    status: deactivating ? 'deactivated' : account.status,
+  };
+  await call.write(async (tx) => {
+    if (!(await updateAccount(tx, updated))) throw accountChanged();
+    if (!deactivating) return;
+    const detail = { account: account.id, address: call.address };
+    await audit(tx, now, {
+      event: 'account_deactivated',
+      actor: `acme:${account.id}`,
+      profile: account.profile,
+      detail,
+    });
+  });
+  return accountReply(endpoint, updated);
+}
+
+export function accountChanged(): Problem {
+  return new Problem('unauthorized', 'the account was deactivated, or its key replaced, meanwhile', { status: 401 });
+}
+
+/** RFC 8555 §7.1.2.1. A page's URL ends in the id of the order before it. */
+export async function listOrders(call: AccountCall): Promise<Reply> {
+  const { endpoint, account, now } = call;
+  const { after = '' } = call.params;
+  requireOwnUrl(call);
+  requirePostAsGet(call);
+  if (after !== '' && !ID_PATTERN.test(after)) throw new Problem('malformed', 'there is no such page', { status: 404 });
+  const rows = await liveOrderIds(endpoint.store, { accountId: account.id, after, now, limit: ORDERS_PER_PAGE + 1 });
+  const page = rows.slice(0, ORDERS_PER_PAGE);
+  return {
+    body: { orders: page.map(({ id }) => endpoint.urls.order(id)) },
+    links: rows.length > page.length ? [link(`${endpoint.urls.orders(account.id)}/${page.at(-1)?.id}`, 'next')] : [],
+  };
+}

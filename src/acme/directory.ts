@@ -1,0 +1,20 @@
+import type { Endpoint, Reply } from './endpoint.ts';
+
+/** RFC 8555 §7.1.1. */
+export function directory({ urls: { base }, profile }: Endpoint): Reply {
+  return {
+    body: {
+      newNonce: `${base}/new-nonce`,
+      newAccount: `${base}/new-account`,
+      newOrder: `${base}/new-order`,
+      revokeCert: `${base}/revoke-cert`,
+      keyChange: `${base}/key-change`,
+      meta: {
+        termsOfService: profile.terms_of_service,
+        website: profile.website,
+        externalAccountRequired: false,
+        profiles: Object.fromEntries(profile.policy.templates.map(({ name, description }) => [name, description])),
+      },
+    },
+  };
+}

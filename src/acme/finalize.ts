@@ -1,0 +1,73 @@
+// RFC 8555 §7.4. The worker checks all of this again. It is checked here first so that a bad CSR leaves the order
+// ready, and the client can send a better one.
+import { KeywardError } from '../errors.ts';
+import { readFinalize } from '../formats/acme.ts';
+import { keyHash } from '../formats/keys.ts';
+import { namesInCsr } from '../policy/csr-names.ts';
+import { type Refusal, refuse } from '../policy/refusal.ts';
+import { checkKey } from '../policy/rules.ts';
+import { checkNotCompromised } from '../store/certificates.ts';
+import type { AcmeEvidence } from '../store/evidence.ts';
+import { awaitJob } from '../store/jobs.ts';
+import { finalizeOrder, findOrder } from '../store/orders.ts';
+import { submitRequest } from '../store/requests.ts';
+import type { OrderRow } from '../store/schema.ts';
+import { ownRow } from './access.ts';
+import type { AccountCall, Reply } from './endpoint.ts';
+import { refused } from './limits.ts';
+import { authorizationIdsOf, orderReply, stateOfOrder } from './orders.ts';
+import { Problem } from './problem.ts';
+
+/** Long enough that a client rarely sees `processing`, and short of any client's time-out. */
+const WAIT_MS = 5000;
+
+export async function finalize(call: AccountCall): Promise<Reply> {
+  const { endpoint, account, now } = call;
+  const order = await ownRow(call, 'order', findOrder);
+  const { status } = await stateOfOrder(endpoint, order);
+  if (status !== 'ready') throw new Problem('orderNotReady', `the order is ${status}; only a ready one is finalized`);
+  const refusal = await checkCsr(call, order);
+  if (refusal) throw await refused(call, refusal, order.names.split(' '));
+
+  const evidence: AcmeEvidence = {
+    jws: call.text,
+    jwk: account.jwk,
+    accountId: account.id,
+    authorizationIds: authorizationIdsOf(order),
+    template: order.template,
+    notBefore: order.notBefore ?? undefined,
+    notAfter: order.notAfter ?? undefined,
+  };
+  const { id, expiresAt } = order;
+  const request = { id, profile: account.profile, evidence: JSON.stringify(evidence), seal: null, expiresAt };
+  const jobId = await call.write(async (tx) => {
+    if (!(await finalizeOrder(tx, order))) throw new Problem('orderNotReady', 'the order is no longer ready');
+    return submitRequest(tx, { ...request, protocol: 'acme' }, now, call.traceId);
+  });
+
+  await awaitJob(endpoint.store, jobId, WAIT_MS);
+  return orderReply(endpoint, order, await stateOfOrder(endpoint, { ...order, state: 'finalized' }));
+}
+
+async function checkCsr({ endpoint, jws, key }: AccountCall, order: OrderRow): Promise<Refusal | undefined> {
+  const csr = readCsr(jws);
+  if ('kind' in csr) return csr;
+  const [ordered, asked] = [new Set(order.names.split(' ')), new Set(csr.asked)];
+  const extra = [...asked].find((name) => !ordered.has(name));
+  if (extra !== undefined) return refuse('csr_refused', `the CSR asks for ${extra}, which is not in the order`);
+  const missing = [...ordered].find((name) => !asked.has(name));
+  if (missing !== undefined) return refuse('csr_refused', `the CSR leaves out ${missing}, which is in the order`);
+  // RFC 8555 §11.1.
+  if (csr.key.spki.equals(key.spki)) return refuse('key_refused', "the CSR holds the account's own key; use another");
+  return checkKey(csr.key, endpoint.profile.policy) ?? checkNotCompromised(endpoint.store, keyHash(csr.key));
+}
+
+function readCsr(jws: AccountCall['jws']) {
+  try {
+    const csr = readFinalize(jws);
+    return { key: csr.publicKey, asked: namesInCsr(csr).map(({ value }) => value) };
+  } catch (error) {
+    if (!(error instanceof KeywardError) || error.code === 'json_invalid') throw error;
+    return refuse('csr_refused', error.message);
+  }
+}

@@ -1,0 +1,80 @@
+// RFC 8555 §7.6.
+import { z } from 'zod';
+import { revocationReasons } from '../formats/crl.ts';
+import { parseJson } from '../formats/json.ts';
+import { fromBase64url } from '../formats/jws.ts';
+import { keyHash } from '../formats/keys.ts';
+import { parseCertificate } from '../formats/x509.ts';
+import { leafReasons, recordRevocation } from '../operations/revoke.ts';
+import { validAuthorizations } from '../store/authorizations.ts';
+import { certificatesWithSerial } from '../store/certificates.ts';
+import { awaitJob } from '../store/jobs.ts';
+import type { CertificateRow } from '../store/schema.ts';
+import type { Call, Reply } from './endpoint.ts';
+import { auditRefusal } from './limits.ts';
+import { Problem, reading } from './problem.ts';
+
+const revocationSchema = z.object({ certificate: z.string(), reason: z.int().nullish() });
+
+/** The revocation already holds. The wait only lets a client that fetches the CRL next see it there. */
+const WAIT_MS = 1000;
+
+export async function revokeCertificate(call: Call): Promise<Reply> {
+  const { endpoint, account, now, traceId } = call;
+  const payload = parseJson(revocationSchema, call.jws.payload, 'the payload');
+  const reason = leafReasons.find((name) => revocationReasons[name] === (payload.reason ?? 0));
+  if (!reason) {
+    const allowed = leafReasons.map((name) => `${revocationReasons[name]} (${name})`).join(', ');
+    throw new Problem('badRevocationReason', `the reason must be one of ${allowed}`);
+  }
+  const row = await findExactly(call, fromBase64url(payload.certificate, 'the certificate'));
+  const actor = account ? `acme:${account.id}` : `key:${keyHash(call.key)}`;
+  const standing = await standingOf(call, row, actor);
+  if (!standing) throw await refuseRevocation(call, row, actor);
+
+  const speaksForKey = standing !== 'controls the names';
+  const jobId = await call.write((tx) => recordRevocation(tx, row, { reason, actor, speaksForKey, traceId }, now));
+  if (!jobId) throw new Problem('alreadyRevoked', 'the certificate is already revoked');
+  endpoint.log.info(
+    { event: 'certificate_revoked', request_id: traceId, actor, serial: row.serial, reason },
+    'certificate revoked',
+  );
+  await awaitJob(endpoint.store, jobId, WAIT_MS);
+  return {};
+}
+
+/** Matched byte for byte, so that a home-made certificate with a borrowed serial revokes nothing. */
+async function findExactly({ endpoint }: Call, der: Buffer): Promise<CertificateRow> {
+  const { serial } = reading('malformed', () => parseCertificate(der));
+  const row = (await certificatesWithSerial(endpoint.store, { serial })).find((candidate) => candidate.der.equals(der));
+  if (row?.profile === endpoint.profile.name) return row;
+  throw new Problem('malformed', `the profile "${endpoint.profile.name}" did not issue this certificate`, {
+    status: 404,
+  });
+}
+
+async function standingOf({ endpoint, account, key, now }: Call, row: CertificateRow, actor: string) {
+  if (!account) return keyHash(key) === row.keyHash ? 'holds the key' : undefined;
+  if (row.requester === actor) return 'ordered it';
+  const names = row.names.split(' ');
+  const proofs = await validAuthorizations(endpoint.store, {
+    accountId: account.id,
+    names: JSON.stringify(names),
+    until: now,
+  });
+  const proved = new Set(proofs.map(({ name }) => name));
+  return names.every((name) => proved.has(name)) ? 'controls the names' : undefined;
+}
+
+async function refuseRevocation(call: Call, { profile, serial }: CertificateRow, actor: string): Promise<Problem> {
+  if (!call.account) return new Problem('unauthorized', "the request is not signed with the certificate's key");
+  const reason = 'this account did not order the certificate, and has no valid authorization for each of its names';
+  await auditRefusal(call, {
+    event: 'revocation_refused',
+    actor,
+    profile,
+    serial,
+    detail: { reason, address: call.address },
+  });
+  return new Problem('unauthorized', reason);
+}

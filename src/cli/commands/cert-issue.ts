@@ -1,0 +1,96 @@
+import { accessSync, constants, existsSync, statSync } from 'node:fs';
+import { dirname, resolve } from 'node:path';
+import { keyTypes } from '../../config/schema.ts';
+import { KeywardError, messageOf } from '../../errors.ts';
+import { PUBLIC, readInput, replaceFile, SECRET } from '../../files.ts';
+import { type Csr, createCsr, parseCsr } from '../../formats/csr.ts';
+import { generateKey } from '../../formats/keys.ts';
+import { type Name, parseName } from '../../formats/names.ts';
+import { readDer } from '../../formats/pem.ts';
+import { privateKeyPem } from '../../formats/private-key.ts';
+import { describeCertificate } from '../../operations/describe.ts';
+import { issueCertificate } from '../../operations/issue.ts';
+import { namesInCsr } from '../../policy/csr-names.ts';
+import { choiceOption, durationOption, type GlobalOptions } from '../options.ts';
+import { printJson, printRecord } from '../output.ts';
+import { withSession } from '../session.ts';
+
+interface Options extends GlobalOptions {
+  csr?: string;
+  keyType?: string;
+  profile?: string;
+  template?: string;
+  lifetime?: string;
+  out?: string;
+  keyOut?: string;
+  force?: boolean;
+}
+
+const misuse = (message: string) => new KeywardError('option_invalid', message);
+
+export async function run(options: Options, given: string[]): Promise<void> {
+  const lifetime = durationOption('--lifetime', options.lifetime);
+  const { csr, key } = subjectKey(options);
+  const names = given.length > 0 ? given.map(parseName) : namesOf(csr);
+  const [first] = names;
+  if (!first) throw misuse('name at least one DNS name or IP address, as in `keyward cert issue db.internal`');
+
+  const out = resolve(options.out ?? `${first.value.replace('*', '_wildcard').replaceAll(':', '-')}.crt`);
+  const keyOut = key && resolve(options.keyOut ?? `${out.replace(/\.(crt|pem|cer)$/, '')}.key`);
+  if (keyOut === out) throw misuse('--out and --key-out name the same file');
+  for (const file of keyOut ? [out, keyOut] : [out]) requireWritable(file, options.force);
+
+  await withSession(options, async (session) => {
+    const { profile, template } = options;
+    const row = await issueCertificate(session, { csr, names, profile, template, lifetime });
+    const certificate = await describeCertificate(session, row);
+    if (key && keyOut) replaceFile(keyOut, privateKeyPem(key), SECRET);
+    replaceFile(out, certificate.pem, PUBLIC);
+    const files = { certificate_file: out, key_file: keyOut };
+    if (options.json) return printJson({ ...certificate, ...files });
+    return printRecord(options, {
+      serial: row.serial,
+      names: certificate.names,
+      not_after: certificate.not_after,
+      ...files,
+    });
+  });
+}
+
+function subjectKey({ csr: file, keyType, keyOut }: Options) {
+  if (file === undefined) {
+    const key = generateKey(choiceOption('--key-type', keyType ?? 'p256', keyTypes));
+    return { key, csr: parseCsr(createCsr(key, [])) };
+  }
+  if (keyType !== undefined || keyOut !== undefined)
+    throw misuse('with --csr no key is made, so drop --key-type and --key-out');
+  const [der, ...more] = readDer(readInput(file === '-' ? '/dev/stdin' : file, 'the CSR'), [
+    'CERTIFICATE REQUEST',
+    'NEW CERTIFICATE REQUEST',
+  ]);
+  if (more.length > 0) throw misuse(`${file} holds ${more.length + 1} CSRs; give one at a time`);
+  return { key: undefined, csr: parseCsr(der) };
+}
+
+function namesOf(csr: Csr): Name[] {
+  try {
+    return namesInCsr(csr);
+  } catch (error) {
+    throw new KeywardError(
+      'csr_names',
+      `${messageOf(error)}; to use only the CSR's key, list the names after the command`,
+    );
+  }
+}
+
+/** Checked before anything is signed, so that a certificate is not issued with nowhere to go. */
+function requireWritable(file: string, force = false): void {
+  if (existsSync(file) && !(force && statSync(file).isFile())) {
+    throw new KeywardError('file_exists', `${file} exists; name another file, or add --force to replace it`);
+  }
+  try {
+    accessSync(dirname(file), constants.W_OK);
+  } catch {
+    throw new KeywardError('file_error', `cannot write ${file}: its folder is missing, or not writable`);
+  }
+}

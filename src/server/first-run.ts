@@ -1,0 +1,87 @@
+// Sets a CA up. The order matters: the database comes first and the default issuer's ledger last, so the ledger alone
+// says that there is a CA, and anything short of it can be run again.
+import { existsSync } from 'node:fs';
+import { join } from 'node:path';
+import { createIssuer } from '../ca/create.ts';
+import { ledgerFile } from '../ca/ledger.ts';
+import { type Config, DEFAULT_ISSUER } from '../config/config.ts';
+import type { Environment } from '../config/environment.ts';
+import { parseConfig } from '../config/load.ts';
+import { type Paths, pathsFor } from '../config/paths.ts';
+import { type StarterChoices, starterConfig } from '../config/starter.ts';
+import { KeywardError } from '../errors.ts';
+import { createOnce, PUBLIC } from '../files.ts';
+import { timestamp } from '../formats/text.ts';
+import { createIssuerInfo } from '../issuer-info/issuer-info.ts';
+import type { Runtime } from '../runtime.ts';
+import { createSealKeys } from '../seals/seals.ts';
+import { createKeyFile } from '../signers/file.ts';
+import { allAuthorities } from '../store/authorities.ts';
+import { addMeta, readMeta } from '../store/meta.ts';
+import { migrate } from '../store/migrate.ts';
+import { createStore } from '../store/open.ts';
+import type { Store } from '../store/store.ts';
+import { issuedIdentity } from './issued-identity.ts';
+
+export function hasCa(paths: Paths): boolean {
+  return existsSync(ledgerFile(paths, DEFAULT_ISSUER));
+}
+
+/** Writes the starter configuration, unless there is one, or there is a CA whose configuration has gone astray. */
+export function ensureConfig(file: string, environment: Environment, choices: StarterChoices = {}): void {
+  const wanted = choices.url !== undefined || (choices.allow ?? []).length > 0;
+  if (!wanted && (existsSync(file) || hasCa(pathsFor(file)))) return;
+  const text = starterConfig(choices);
+  parseConfig(Buffer.from(text), file, environment);
+  if (createOnce(file, PUBLIC, () => text).toString() !== text && wanted) {
+    throw new KeywardError(
+      'config_exists',
+      `${file} already exists; edit it, and run this again without --url or --allow`,
+    );
+  }
+}
+
+/** Opens the database as its owner: creates it on first run, and migrates it. */
+export async function ownStore(config: Config): Promise<Store> {
+  const { paths, database } = config;
+  if (database.url === undefined && hasCa(paths) && !existsSync(paths.database)) {
+    const fault = `${paths.database} is missing, and a new database would forget every revocation of this CA`;
+    throw new KeywardError('store_missing', `${fault}; restore it, or put an empty file there to accept that`);
+  }
+  const store = await createStore(config);
+  try {
+    await migrate(store);
+    return store;
+  } catch (error) {
+    await store.close();
+    throw error;
+  }
+}
+
+export async function ensureCa(config: Config, store: Store, now: number, keyUri?: string): Promise<void> {
+  const { paths } = config;
+  // Read before the files: a worker that shares this folder may be a step ahead of us.
+  const pinned = (await allAuthorities(store, {})).length > 0;
+  if (hasCa(paths)) return;
+  if (pinned) {
+    const fix = `copy data/ca and data/keys from the worker that has it into ${paths.data}, or use another database`;
+    throw new KeywardError('ca_identity_mismatch', `the database already belongs to a CA; ${fix}`);
+  }
+  createOnce(join(paths.data, '.gitignore'), PUBLIC, () => '*\n');
+  createSealKeys(paths);
+  createKeyFile(paths.listenerKey, 'p256');
+  for (const name of config.issuers.keys()) {
+    if (name !== DEFAULT_ISSUER) await createIssuer(config, name, now);
+  }
+  await createIssuer(config, DEFAULT_ISSUER, now, keyUri);
+}
+
+/** The last step, which needs a running worker: a certificate for the listeners' key, so that a front can start alone. */
+export async function finishSetUp(runtime: Runtime, config: Config): Promise<void> {
+  const { store, clock } = runtime;
+  if (await readMeta(store, 'set_up')) return;
+  if (config.server.tls && config.server.tls_cert === undefined) {
+    await issuedIdentity(runtime, createIssuerInfo(store, clock), config)(config);
+  }
+  await store.write((tx) => addMeta(tx, { name: 'set_up', value: timestamp(clock()) }));
+}

@@ -1,0 +1,92 @@
+import { once } from 'node:events';
+import { createServer as createHttpServer, type RequestListener } from 'node:http';
+import { createServer as createHttpsServer, Server as HttpsServer } from 'node:https';
+import type { Socket } from 'node:net';
+import { type Address, formatAddress } from '../config/values.ts';
+import { codeOf, KeywardError, messageOf } from '../errors.ts';
+import { SECOND } from '../formats/duration.ts';
+
+export interface TlsIdentity {
+  cert: string;
+  key: string;
+}
+
+export interface Binding {
+  /** The setting that holds the address. */
+  key: 'server.listen' | 'server.plain_listen' | 'admin.listen' | 'metrics.listen';
+  address: Address;
+  tls: boolean;
+}
+
+export interface Listener {
+  /** Takes effect from the next handshake. Connections that are open carry on. */
+  setIdentity(identity: TlsIdentity): void;
+  /** Stops accepting, and lets requests in hand finish until `deadline` resolves. */
+  drain(deadline: Promise<void>): Promise<void>;
+}
+
+const MAX_CONNECTIONS = 10_000;
+
+const httpLimits = {
+  headersTimeout: 10 * SECOND,
+  requestTimeout: 30 * SECOND,
+  // Longer than the minute for which proxies commonly keep an idle connection.
+  keepAliveTimeout: 75 * SECOND,
+  connectionsCheckingInterval: 5 * SECOND,
+};
+
+/** X25519 is first because a handshake on it costs a quarter of one on P-384. */
+const tlsSettings = { minVersion: 'TLSv1.2', ecdhCurve: 'X25519:P-256:P-384', honorCipherOrder: true } as const;
+
+export async function listen({ key, address, tls }: Binding, handle: RequestListener): Promise<Listener> {
+  const sockets = new Set<Socket>();
+  let inHand = 0;
+  let onIdle: (() => void) | undefined;
+
+  function finished(): void {
+    if (--inHand === 0) onIdle?.();
+  }
+
+  const accept: RequestListener = (request, response) => {
+    inHand++;
+    response.on('close', finished);
+    if (onIdle) response.setHeader('connection', 'close');
+    handle(request, response);
+  };
+
+  const server = tls
+    ? createHttpsServer({ ...httpLimits, ...tlsSettings, handshakeTimeout: 10 * SECOND }, accept)
+    : createHttpServer(httpLimits, accept);
+  server.maxConnections = MAX_CONNECTIONS;
+  server.on('connection', (socket: Socket) => {
+    sockets.add(socket);
+    socket.on('close', () => sockets.delete(socket));
+  });
+
+  try {
+    await once(server.listen(address), 'listening');
+  } catch (error) {
+    const reason = reasons.get(codeOf(error)) ?? messageOf(error);
+    throw new KeywardError('listen_failed', `cannot listen on ${formatAddress(address)}: ${reason}; change ${key}`);
+  }
+
+  return {
+    setIdentity(identity) {
+      if (server instanceof HttpsServer) server.setSecureContext({ ...tlsSettings, ...identity });
+    },
+    async drain(deadline) {
+      const idle = new Promise<void>((resolve) => {
+        onIdle = resolve;
+      });
+      server.close();
+      if (inHand > 0) await Promise.race([idle, deadline]);
+      for (const socket of sockets) socket.destroy();
+    },
+  };
+}
+
+const reasons = new Map<string | undefined, string>([
+  ['EADDRINUSE', 'another process is using that port'],
+  ['EACCES', 'this user may not use that port'],
+  ['EADDRNOTAVAIL', 'this machine has no such address'],
+]);

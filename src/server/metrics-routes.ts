@@ -1,0 +1,44 @@
+import type { FastifyInstance } from 'fastify';
+import type { IssuerInfo } from '../issuer-info/issuer-info.ts';
+import type { Runtime } from '../runtime.ts';
+import { crlStates } from '../store/authorities.ts';
+import { timeOfId } from '../store/ids.ts';
+import { jobKinds, queueSummary } from '../store/jobs.ts';
+import { liveWorkers } from '../store/workers.ts';
+
+export function serveMetrics(app: FastifyInstance, runtime: Runtime, issuerInfo: IssuerInfo): void {
+  const { registry, databaseUp } = runtime.metrics;
+  app.get('/metrics', { config: { protocol: 'health' } }, async (_, reply) => {
+    // The process's own counters matter most when the database is down, so the scrape still succeeds.
+    await readGauges(runtime, issuerInfo).then(
+      () => databaseUp.set(1),
+      () => databaseUp.set(0),
+    );
+    return reply.type(registry.contentType).send(await registry.metrics());
+  });
+}
+
+/** These describe the whole deployment, so every process reports the same values. */
+async function readGauges({ store, clock, metrics }: Runtime, issuerInfo: IssuerInfo): Promise<void> {
+  const now = clock();
+  const [queues, workers, authorities, crls] = await Promise.all([
+    queueSummary(store, {}),
+    liveWorkers(store, { now }),
+    issuerInfo.all(),
+    crlStates(store, {}),
+  ]);
+  metrics.workers.set(workers.length);
+  for (const kind of jobKinds) {
+    const queue = queues.find((candidate) => candidate.kind === kind);
+    metrics.queueDepth.set({ kind }, queue?.waiting ?? 0);
+    metrics.queueFailed.set({ kind }, queue?.failed ?? 0);
+    metrics.queueAge.set({ kind }, queue?.oldest ? Math.max(0, now - timeOfId(queue.oldest)) / 1000 : 0);
+  }
+  metrics.caExpiry.reset();
+  metrics.crlExpiry.reset();
+  for (const { id: ca, status, certificate } of authorities) {
+    metrics.caExpiry.set({ ca, status }, (certificate.notAfter - now) / 1000);
+    const nextUpdate = crls.find(({ id }) => id === ca)?.nextUpdate;
+    if (nextUpdate) metrics.crlExpiry.set({ ca, status }, (nextUpdate - now) / 1000);
+  }
+}

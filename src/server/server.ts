@@ -1,0 +1,128 @@
+// Assembles roles into a process.
+import { setTimeout as sleep } from 'node:timers/promises';
+import { isDeepStrictEqual } from 'node:util';
+import type { Config } from '../config/config.ts';
+import type { Environment } from '../config/environment.ts';
+import { loadConfig } from '../config/load.ts';
+import { codeOf, KeywardError, messageOf } from '../errors.ts';
+import type { Clock } from '../formats/duration.ts';
+import type { Runtime } from '../runtime.ts';
+import { openStore } from '../store/open.ts';
+import { createLog, type Log } from '../telemetry/log.ts';
+import { createMetrics } from '../telemetry/metrics.ts';
+import { bindingsFor } from './bindings.ts';
+import type { Part, Prepared } from './part.ts';
+import type { Role } from './roles.ts';
+
+export interface ServerOptions {
+  file: string;
+  environment: Environment;
+  roles: Role[];
+  clock: Clock;
+  log?: Log;
+}
+
+export interface Server {
+  config: Config;
+  runtime: Runtime;
+  /** Swaps in the configuration file as it is now, or logs why not. Returns whether it did. */
+  reload(): Promise<boolean>;
+  stop(): Promise<void>;
+}
+
+export async function startServer(options: ServerOptions): Promise<Server> {
+  const { file, environment, roles, clock } = options;
+  // A front never even loads the code that opens a CA key.
+  const owner = roles.includes('worker') ? await import('./first-run.ts') : undefined;
+  owner?.ensureConfig(file, environment);
+  let config = loadConfig(file, environment);
+  const log = options.log ?? (await createLog(config.log));
+  const store = await (owner?.ownStore ?? openStore)(config);
+  const runtime: Runtime = { store, clock, log, metrics: createMetrics(roles) };
+  const parts: Part[] = [];
+  /** Reloads and the stop take turns. */
+  let turn: Promise<unknown> = Promise.resolve();
+  let stopped: Promise<void> | undefined;
+
+  /** Fronts stop first, because the requests that they have in hand are waiting for the worker. */
+  async function stop(): Promise<void> {
+    const deadline = sleep(config.server.drain_timeout, undefined, { ref: false });
+    for (const part of parts.toReversed()) await part.stop(deadline);
+    await store.close();
+  }
+
+  try {
+    if (owner) {
+      await owner.ensureCa(config, store, clock());
+      parts.push(await (await import('./worker-part.ts')).startWorker(runtime, config));
+      await owner.finishSetUp(runtime, config);
+    } else {
+      log.warn(
+        { event: 'server_role_no_worker' },
+        'this process has no worker, so queued work waits for one elsewhere',
+      );
+    }
+    if (bindingsFor(config, roles).length > 0) {
+      parts.push(await (await import('./fronts.ts')).startFronts(runtime, config, roles));
+    }
+  } catch (error) {
+    await stop();
+    throw error;
+  }
+
+  async function reload(): Promise<boolean> {
+    const prepared: Prepared[] = [];
+    try {
+      const next = loadConfig(file, environment);
+      requireLive(config, next, roles);
+      for (const part of parts) prepared.push(await part.prepare(next));
+      config = next;
+    } catch (error) {
+      runtime.metrics.reloads.inc({ outcome: 'refused' });
+      log.error(
+        { event: 'reload_refused', code: codeOf(error), error: messageOf(error) },
+        'the old configuration stays',
+      );
+      await Promise.allSettled(prepared.map((each) => each.discard()));
+      return false;
+    }
+    for (const each of prepared) each.commit();
+    for (const each of prepared) await each.settle?.();
+    runtime.metrics.reloads.inc({ outcome: 'applied' });
+    log.info({ event: 'reload_applied' }, 'the new configuration is in use');
+    log.level = config.log.level;
+    return true;
+  }
+
+  return {
+    get config() {
+      return config;
+    },
+    runtime,
+    reload() {
+      const result = turn.then(() => !stopped && reload());
+      turn = result;
+      return result;
+    },
+    stop() {
+      stopped ??= turn.then(stop);
+      return stopped;
+    },
+  };
+}
+
+/** Sockets, the database connection and the log's form are set up once. Only keys are named, never their values. */
+function requireLive(old: Config, next: Config, roles: Role[]): void {
+  const fixed = (config: Config): Record<string, unknown> => ({
+    ...Object.fromEntries(bindingsFor(config, roles).map(({ key, address }) => [key, address])),
+    'server.tls': bindingsFor(config, roles).some(({ tls }) => tls),
+    'database.url': config.database.url,
+    'database.password_file': config.database.password_file,
+    'database.pool_size': config.database.pool_size,
+    'log.format': config.log.format,
+  });
+  const [before, after] = [fixed(old), fixed(next)];
+  const changed = Object.keys({ ...before, ...after }).filter((key) => !isDeepStrictEqual(before[key], after[key]));
+  if (changed.length === 0) return;
+  throw new KeywardError('reload_needs_restart', `${changed.join(', ')} cannot change while running; restart instead`);
+}
