@@ -1,0 +1,57 @@
+import { mkdtemp } from 'node:fs/promises';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { type Cores, isolatedCores, rerunIsolated } from './isolation.ts';
+import { measure, measureIdle } from './measure.ts';
+import { type Options, parseOptions } from './options.ts';
+import { describeMachine, type Result, renderResults } from './report.ts';
+import type { Target, Workload } from './workload.ts';
+import { acmeOrder } from './workloads/acme-order.ts';
+
+const WORKLOADS: Workload[] = [acmeOrder];
+
+const options = parseOptions(WORKLOADS);
+const cores = isolatedCores();
+process.exitCode = cores ? await runWorkloads(options, cores) : await rerunIsolated();
+
+async function runWorkloads(options: Options, cores: Cores): Promise<number> {
+  console.log(describeMachine(options, cores));
+  let clean = true;
+  for (const workload of WORKLOADS.filter(({ name }) => options.workloads.includes(name))) {
+    const results: Result[] = [];
+    for (const [name, target] of Object.entries(workload.targets)) {
+      if (options.targets.includes(name)) results.push(await runTarget(name, target, options, cores));
+    }
+    console.log(renderResults(workload, results));
+    clean &&= results.every(({ failure, rows }) => !failure && rows.every(({ errors }) => errors.length === 0));
+  }
+  return clean ? 0 : 1;
+}
+
+/** A target that fails is reported with the rest, so that it does not cost the whole run. */
+async function runTarget(name: string, target: Target, options: Options, cores: Cores): Promise<Result> {
+  const result: Result = { target: name, rows: [], idle: [] };
+  const cleanups: (() => Promise<unknown>)[] = [];
+  try {
+    const { server, connect } = await target({
+      name,
+      folder: await mkdtemp(join(tmpdir(), `${name}-`)),
+      core: cores.server,
+      cpuProfile: options.cpuProf,
+      defer: (cleanup) => cleanups.unshift(cleanup),
+    });
+    result.version = server.version;
+    for (const clients of options.clients) {
+      console.error(`${name}: ${clients} at once`);
+      result.rows.push(await measure(server, await connect(clients), options));
+    }
+    if (name.startsWith('keyward') && options.idle > 0) {
+      console.error(`${name}: idle`);
+      result.idle = await measureIdle(server, options.idle);
+    }
+  } catch (error) {
+    result.failure = String(error);
+  }
+  for (const cleanup of cleanups) await cleanup();
+  return result;
+}

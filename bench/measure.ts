@@ -1,0 +1,99 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import type { Options } from './options.ts';
+import { cpuMs, residentBytes, sum } from './process-usage.ts';
+import type { Load, Server } from './workload.ts';
+
+export interface Measurement {
+  clients: number;
+  perSecond: number;
+  serverCpuMsEach: number;
+  p50Ms: number;
+  p99Ms: number;
+  peakBytes: number;
+  /** Shares of one core. The rate is the server's limit only while the load's share is well under 1. */
+  serverBusy: number;
+  loadBusy: number;
+  /** Those of the warm-up too. */
+  errors: string[];
+  verified: number;
+}
+
+export interface IdleUsage {
+  process: string;
+  /** A share of one core. */
+  busy: number;
+}
+
+interface Window {
+  elapsedMs: number;
+  latenciesMs: number[];
+  errors: string[];
+}
+
+const MEMORY_SAMPLE_MS = 500;
+const MOST_ERRORS = 1000;
+/** A warm server is faster than it was while warming up. */
+const PREPARED_MARGIN = 2;
+
+export async function measure(server: Server, load: Load, { warmup, duration }: Options): Promise<Measurement> {
+  const total = (usage: (pid: number) => number) => sum(server.processes.map(({ pid }) => usage(pid)));
+  const warm = await drive(load, warmup);
+  if (warm.latenciesMs.length === 0) throw new Error(`Nothing succeeded. The first error: ${warm.errors[0]}`);
+  load.prepare(Math.ceil((warm.latenciesMs.length / warmup) * duration * PREPARED_MARGIN));
+
+  const memory: number[] = [];
+  const sampler = setInterval(() => memory.push(total(residentBytes)), MEMORY_SAMPLE_MS);
+  const before = { server: total(cpuMs), load: process.cpuUsage() };
+  const { elapsedMs, latenciesMs, errors } = await drive(load, duration);
+  const loadCpu = process.cpuUsage(before.load);
+  const serverCpuMs = total(cpuMs) - before.server;
+  clearInterval(sampler);
+
+  latenciesMs.sort((a, b) => a - b);
+  return {
+    clients: load.clients.length,
+    perSecond: (latenciesMs.length * 1000) / elapsedMs,
+    serverCpuMsEach: serverCpuMs / latenciesMs.length,
+    p50Ms: percentile(latenciesMs, 0.5),
+    p99Ms: percentile(latenciesMs, 0.99),
+    peakBytes: Math.max(...memory, total(residentBytes)),
+    serverBusy: serverCpuMs / elapsedMs,
+    loadBusy: (loadCpu.user + loadCpu.system) / 1000 / elapsedMs,
+    errors: [...warm.errors, ...errors],
+    verified: await load.verify(),
+  };
+}
+
+export async function measureIdle(server: Server, seconds: number): Promise<IdleUsage[]> {
+  // The garbage collection and the checkpoints that follow a load are not the cost of being idle.
+  await sleep(seconds * 1000);
+  const before = server.processes.map(({ name, pid }) => ({ name, pid, used: cpuMs(pid) }));
+  await sleep(seconds * 1000);
+  return before.map(({ name, pid, used }) => ({ process: name, busy: (cpuMs(pid) - used) / (seconds * 1000) }));
+}
+
+/** Each client starts its next operation when its last one ends. Those under way at the deadline finish and count. */
+async function drive(load: Load, seconds: number): Promise<Window> {
+  const latenciesMs: number[] = [];
+  const errors: string[] = [];
+  const start = performance.now();
+  const deadline = start + seconds * 1000;
+
+  async function repeat(operation: () => Promise<void>): Promise<void> {
+    for (let began = performance.now(); began < deadline && errors.length < MOST_ERRORS; began = performance.now()) {
+      try {
+        await operation();
+        latenciesMs.push(performance.now() - began);
+      } catch (error) {
+        errors.push(String(error));
+      }
+    }
+  }
+
+  await Promise.all(load.clients.map(repeat));
+  return { elapsedMs: performance.now() - start, latenciesMs, errors };
+}
+
+function percentile(sorted: number[], share: number): number {
+  return sorted[Math.ceil(sorted.length * share) - 1] ?? Number.NaN;
+}
