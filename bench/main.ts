@@ -2,13 +2,16 @@ import { mkdtemp } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { type Cores, isolatedCores, rerunIsolated } from './isolation.ts';
-import { measure, measureIdle } from './measure.ts';
+import { measure, measureIdle, warmUp } from './measure.ts';
 import { type Options, parseOptions } from './options.ts';
 import { describeMachine, type Result, renderResults } from './report.ts';
 import type { Target, Workload } from './workload.ts';
 import { acmeOrder } from './workloads/acme-order.ts';
 
 const WORKLOADS: Workload[] = [acmeOrder];
+
+/** One client alone is too little load to bring a server's JIT compiler and pools to their steady state. */
+const FIRST_WARMUP_CLIENTS = 16;
 
 const options = parseOptions(WORKLOADS);
 const cores = isolatedCores();
@@ -41,6 +44,7 @@ async function runTarget(name: string, target: Target, options: Options, cores: 
       defer: (cleanup) => cleanups.unshift(cleanup),
     });
     result.version = server.version;
+    await warmUp(await connect(FIRST_WARMUP_CLIENTS), options.warmup);
     for (const clients of options.clients) {
       console.error(`${name}: ${clients} at once`);
       result.rows.push(await measure(server, await connect(clients), options));

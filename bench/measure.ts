@@ -13,7 +13,6 @@ export interface Measurement {
   /** Shares of one core. The rate is the server's limit only while the load's share is well under 1. */
   serverBusy: number;
   loadBusy: number;
-  /** Those of the warm-up too. */
   errors: string[];
   verified: number;
 }
@@ -37,9 +36,7 @@ const PREPARED_MARGIN = 2;
 
 export async function measure(server: Server, load: Load, { warmup, duration }: Options): Promise<Measurement> {
   const total = (usage: (pid: number) => number) => sum(server.processes.map(({ pid }) => usage(pid)));
-  const warm = await drive(load, warmup);
-  if (warm.latenciesMs.length === 0) throw new Error(`Nothing succeeded. The first error: ${warm.errors[0]}`);
-  load.prepare(Math.ceil((warm.latenciesMs.length / warmup) * duration * PREPARED_MARGIN));
+  load.prepare(Math.ceil((await warmUp(load, warmup)) * duration * PREPARED_MARGIN));
 
   const memory: number[] = [];
   const sampler = setInterval(() => memory.push(total(residentBytes)), MEMORY_SAMPLE_MS);
@@ -59,9 +56,16 @@ export async function measure(server: Server, load: Load, { warmup, duration }: 
     peakBytes: Math.max(...memory, total(residentBytes)),
     serverBusy: serverCpuMs / elapsedMs,
     loadBusy: (loadCpu.user + loadCpu.system) / 1000 / elapsedMs,
-    errors: [...warm.errors, ...errors],
+    errors,
     verified: await load.verify(),
   };
+}
+
+/** Returns the rate that it reached. Warm-ups are in no row, so an error here fails the target rather than go unseen. */
+export async function warmUp(load: Load, seconds: number): Promise<number> {
+  const { latenciesMs, errors } = await drive(load, seconds);
+  if (errors.length > 0) throw new Error(`${errors.length} errors while warming up. The first: ${errors[0]}`);
+  return latenciesMs.length / seconds;
 }
 
 export async function measureIdle(server: Server, seconds: number): Promise<IdleUsage[]> {
