@@ -1,4 +1,5 @@
 // RFC 8555 §7.3.
+
 import { z } from 'zod';
 import { audit } from '../audit/audit.ts';
 import { parseJson } from '../formats/json.ts';
@@ -6,12 +7,14 @@ import { canonicalJwk, thumbprint } from '../formats/jws.ts';
 import { keyHash, type PublicKey } from '../formats/keys.ts';
 import { accountWithKey, addAccount, updateAccount } from '../store/accounts.ts';
 import { checkNotCompromised } from '../store/certificates.ts';
+import { useCredential } from '../store/credentials.ts';
 import { ID_PATTERN, newId } from '../store/ids.ts';
 import { liveOrderIds } from '../store/orders.ts';
 import type { AccountRow } from '../store/schema.ts';
 import { takeTurn } from '../store/turns.ts';
 import { isPostAsGet, requirePostAsGet } from './access.ts';
 import { checkActive } from './authenticate.ts';
+import { checkBinding, credentialSpent } from './binding.ts';
 import { checkContacts } from './contacts.ts';
 import { type AccountCall, type Call, type Endpoint, link, type Reply } from './endpoint.ts';
 import { spendNewAccount } from './limits.ts';
@@ -23,6 +26,7 @@ const newAccountSchema = z.object({
   contact: contactsSchema.nullish(),
   termsOfServiceAgreed: z.boolean().nullish(),
   onlyReturnExisting: z.boolean().nullish(),
+  externalAccountBinding: z.object({ protected: z.string(), payload: z.string(), signature: z.string() }).nullish(),
 });
 
 const updateSchema = z.object({ contact: contactsSchema.nullish(), status: z.string().nullish() });
@@ -38,6 +42,8 @@ export function accountReply({ urls }: Endpoint, account: AccountRow, status = 2
       status: account.status,
       contact: contact.length > 0 ? contact : undefined,
       orders: urls.orders(account.id),
+      externalAccountBinding:
+        account.binding === null ? undefined : parseJson(z.unknown(), account.binding, 'the binding'),
       // Not in the RFC, but certbot compares it with its own.
       key: parseJson(z.unknown(), account.jwk, 'the stored key'),
     },
@@ -69,13 +75,16 @@ export async function newAccount(call: Call): Promise<Reply> {
   }
   checkContacts(payload.contact ?? []);
   await checkUsableAsAccountKey(endpoint, key);
+  const bound = await checkBinding(call, payload.externalAccountBinding);
 
   const contact = JSON.stringify(payload.contact ?? []);
-  const account: AccountRow = { id: newId(now), ...identity, jwk, status: 'valid', contact, createdAt: now };
+  const account: AccountRow = { id: newId(now), ...identity, ...bound, jwk, status: 'valid', contact, createdAt: now };
   const added = await call.write(async (tx) => {
     await takeTurn(tx, `account key ${account.thumbprint}`);
     if (!(await addAccount(tx, account))) return false;
     await spendNewAccount(tx, call);
+    const { credentialId: id } = bound;
+    if (id !== null && !(await useCredential(tx, { id, usedBy: account.id }))) throw credentialSpent('used or revoked');
     return true;
   });
   // Another request with this key got in first, and the account that it made is the answer.

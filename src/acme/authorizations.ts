@@ -45,7 +45,9 @@ export async function postAuthorization(call: AccountCall): Promise<Reply> {
   const name = parseName(row.name);
   // Once it is decided, only the challenge that decided it is listed.
   const decided = row.status !== 'processing' && row.challenge;
-  const types = decided ? [decided] : challengesFor(name, endpoint.profile.challenges);
+  const vouched = row.status === 'valid' && row.challenge === null;
+  const open = vouched ? [] : challengesFor(name, endpoint.profile.challenges);
+  const types = decided ? [decided] : open;
   return {
     headers: retryAfter(row),
     body: {

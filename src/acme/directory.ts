@@ -9,10 +9,12 @@ export function directory({ urls: { base }, profile }: Endpoint): Reply {
       newOrder: `${base}/new-order`,
       revokeCert: `${base}/revoke-cert`,
       keyChange: `${base}/key-change`,
+      renewalInfo: `${base}/renewal-info`,
       meta: {
         termsOfService: profile.terms_of_service,
         website: profile.website,
-        externalAccountRequired: false,
+        externalAccountRequired: profile.require_eab,
+        caaIdentities: profile.caa_identities.length > 0 ? profile.caa_identities : undefined,
         profiles: Object.fromEntries(profile.policy.templates.map(({ name, description }) => [name, description])),
       },
     },

@@ -1,7 +1,10 @@
+import { checkAddress } from '../policy/access.ts';
 import { spendNonce } from '../store/accounts.ts';
 import { authenticate, type KeyForm } from './authenticate.ts';
 import type { Call, Endpoint, Reply } from './endpoint.ts';
+import { refused } from './limits.ts';
 import { badNonce } from './nonces.ts';
+import { problemOfRefusal } from './problem.ts';
 
 export type Post = Pick<Call, 'text' | 'params' | 'address' | 'traceId'> & { path: string };
 
@@ -25,7 +28,10 @@ export async function dispatch(endpoint: Endpoint, post: Post, form: KeyForm, ha
   };
 
   try {
-    return await handler({ endpoint, jws, text, key, account, params, address, traceId, now, write });
+    const call = { endpoint, jws, text, key, account, params, address, traceId, now, write };
+    const refusal = checkAddress(address, endpoint.profile.access);
+    if (refusal) throw account ? await refused({ ...call, account }, refusal, []) : problemOfRefusal(refusal);
+    return await handler(call);
   } finally {
     if (!spent) await write(async () => {});
   }

@@ -4,6 +4,7 @@ import type { Jws } from '../formats/jws.ts';
 import type { PublicKey } from '../formats/keys.ts';
 import type { IssuerInfo } from '../issuer-info/issuer-info.ts';
 import type { Runtime } from '../runtime.ts';
+import type { SecretBox } from '../secrets/secrets.ts';
 import type { AccountRow } from '../store/schema.ts';
 import type { Store } from '../store/store.ts';
 import type { Nonces } from './nonces.ts';
@@ -14,6 +15,7 @@ export interface Endpoint extends Runtime {
   profile: Profile;
   issuerInfo: IssuerInfo;
   nonces: Nonces;
+  secrets: SecretBox;
   urls: ReturnType<typeof urlsFor>;
 }
 

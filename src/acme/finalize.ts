@@ -33,6 +33,7 @@ export async function finalize(call: AccountCall): Promise<Reply> {
     jws: call.text,
     jwk: account.jwk,
     accountId: account.id,
+    address: call.address,
     authorizationIds: authorizationIdsOf(order),
     template: order.template,
     notBefore: order.notBefore ?? undefined,

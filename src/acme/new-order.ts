@@ -1,21 +1,25 @@
 // RFC 8555 §7.4.
+
 import { randomBytes } from 'node:crypto';
 import { z } from 'zod';
 import { challengesFor } from '../formats/acme.ts';
 import { HOUR } from '../formats/duration.ts';
 import { parseJson } from '../formats/json.ts';
 import type { Name } from '../formats/names.ts';
-import { offerTerms } from '../policy/decide.ts';
+import { offerTerms, type Terms } from '../policy/decide.ts';
 import { type Refusal, refuseNames } from '../policy/refusal.ts';
+import { vouchesFor } from '../policy/rules.ts';
 import { MAX_BACKDATING } from '../policy/validity.ts';
 import { insertAuthorization, validAuthorizations } from '../store/authorizations.ts';
 import { newId } from '../store/ids.ts';
 import { insertOrder } from '../store/orders.ts';
 import type { AuthorizationRow, OrderRow } from '../store/schema.ts';
+import { limitationOf } from './binding.ts';
 import type { AccountCall, Reply } from './endpoint.ts';
 import { readIdentifiers } from './identifiers.ts';
 import { checkHourlyLimits, checkNameCount, checkPendingOrders, refused } from './limits.ts';
 import { orderReply, stateOfOpenOrder } from './orders.ts';
+import { checkReplaces } from './renewal.ts';
 
 const ORDER_LIFETIME = 24 * HOUR;
 
@@ -29,56 +33,70 @@ const newOrderSchema = z.object({
   notBefore: time,
   notAfter: time,
   profile: z.string().nullish(),
+  replaces: z.string().nullish(),
 });
 
 export async function newOrder(call: AccountCall): Promise<Reply> {
-  const { endpoint, account, now } = call;
+  const { endpoint, now } = call;
   const { profile } = endpoint;
-  const {
-    identifiers,
-    notBefore,
-    notAfter,
-    profile: template,
-  } = parseJson(newOrderSchema, call.jws.payload, 'the payload');
-  checkNameCount(call, identifiers.length);
-  const names = readIdentifiers(identifiers);
+  const payload = parseJson(newOrderSchema, call.jws.payload, 'the payload');
+  checkNameCount(call, payload.identifiers.length);
+  const names = readIdentifiers(payload.identifiers);
   const values = names.map(({ value }) => value);
 
   const [reusable] = await Promise.all([reusableAuthorizations(call, values), checkHourlyLimits(call, names)]);
+  const limitation = await limitationOf(call);
   const issuer = await endpoint.issuerInfo.active(profile.issuer);
-  const wish = { names, notBefore, notAfter, template: template || undefined };
+  const { notBefore, notAfter } = payload;
+  const wish = { names, notBefore, notAfter, template: payload.profile || undefined, limitation };
+  const isVouched = (name: Name) => profile.eab_skips_challenges && vouchesFor(limitation, name);
   const offer = offerTerms(wish, profile.policy, issuer.certificate, now);
-  const terms = offer.kind === 'refused' ? offer : (checkProvable(call, names) ?? offer);
+  const terms =
+    offer.kind === 'refused'
+      ? offer
+      : (checkProvable(
+          call,
+          names.filter((name) => !isVouched(name)),
+        ) ?? offer);
   if (terms.kind === 'refused') throw await refused(call, terms, values);
+  const replace = payload.replaces ? await checkReplaces(call, payload.replaces, names) : undefined;
 
-  const expiresAt = now + Math.min(ORDER_LIFETIME, profile.authorization_lifetime);
-  const authorizations = values.map((name) => reusable.get(name) ?? pendingAuthorization(call, name, expiresAt));
-  const order: OrderRow = {
+  const authorizations = names.map((name) => reusable.get(name.value) ?? newAuthorization(call, name, isVouched(name)));
+  const order = orderOf(call, payload, terms, authorizations);
+  await call.write(async (tx) => {
+    const fresh = authorizations.filter(({ name }) => !reusable.has(name));
+    await checkPendingOrders(tx, call);
+    await replace?.(tx, order.id);
+    await Promise.all([insertOrder(tx, order), ...fresh.map((row) => insertAuthorization(tx, row))]);
+  });
+  return { ...orderReply(endpoint, order, stateOfOpenOrder(order, authorizations, now)), status: 201 };
+}
+
+function orderOf(
+  { account, now }: AccountCall,
+  asked: z.infer<typeof newOrderSchema>,
+  terms: Terms,
+  authorizations: AuthorizationRow[],
+): OrderRow {
+  const { notBefore, notAfter } = asked;
+  return {
     id: newId(now),
     accountId: account.id,
     state: 'open',
-    names: values.join(' '),
+    names: terms.names.map(({ value }) => value).join(' '),
     authorizationIds: JSON.stringify(authorizations.map(({ id }) => id)),
     template: terms.template.name,
+    replaces: asked.replaces || null,
     notBefore: notBefore === undefined ? null : terms.notBefore,
     notAfter: notAfter === undefined ? null : terms.notAfter,
     // It ends as soon as any part of it could no longer be honoured.
     expiresAt: Math.min(
-      expiresAt,
-      notAfter ?? expiresAt,
+      now + ORDER_LIFETIME,
+      notAfter ?? Number.POSITIVE_INFINITY,
       (notBefore ?? now) + MAX_BACKDATING,
-      ...authorizations.map((authorization) => authorization.expiresAt),
+      ...authorizations.map(({ expiresAt }) => expiresAt),
     ),
   };
-  await call.write(async (tx) => {
-    const fresh = authorizations.filter(({ status }) => status === 'pending');
-    await Promise.all([
-      checkPendingOrders(tx, call),
-      insertOrder(tx, order),
-      ...fresh.map((row) => insertAuthorization(tx, row)),
-    ]);
-  });
-  return { ...orderReply(endpoint, order, stateOfOpenOrder(order, authorizations, now)), status: 201 };
 }
 
 function checkProvable({ endpoint }: AccountCall, names: Name[]): Refusal | undefined {
@@ -98,8 +116,19 @@ async function reusableAuthorizations({ endpoint: { store, profile }, account, n
   return new Map(offered.map((row) => [row.name, row]));
 }
 
-function pendingAuthorization({ account, now }: AccountCall, name: string, expiresAt: number): AuthorizationRow {
-  const unproved = { challenge: null, error: null, validatedAt: null, thumbprint: null, seal: null };
-  const token = randomBytes(32).toString('base64url');
-  return { id: newId(now), accountId: account.id, name, token, status: 'pending', ...unproved, expiresAt };
+/** One that a credential vouches for starts out valid. It has no seal: the worker looks to the credential instead. */
+function newAuthorization({ endpoint, account, now }: AccountCall, name: Name, vouched: boolean): AuthorizationRow {
+  return {
+    id: newId(now),
+    accountId: account.id,
+    name: name.value,
+    token: randomBytes(32).toString('base64url'),
+    status: vouched ? 'valid' : 'pending',
+    challenge: null,
+    error: null,
+    validatedAt: null,
+    thumbprint: null,
+    seal: null,
+    expiresAt: now + Math.min(ORDER_LIFETIME, endpoint.profile.authorization_lifetime),
+  };
 }

@@ -62,6 +62,7 @@ export function orderReply({ urls }: Endpoint, order: OrderRow, { status, error 
       expires: timestamp(order.expiresAt),
       identifiers: order.names.split(' ').map(parseName),
       profile: order.template,
+      replaces: order.replaces ?? undefined,
       notBefore: order.notBefore === null ? undefined : timestamp(order.notBefore),
       notAfter: order.notAfter === null ? undefined : timestamp(order.notAfter),
       authorizations: authorizationIdsOf(order).map(urls.authorization),

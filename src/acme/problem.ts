@@ -7,12 +7,15 @@ import { STORE_UNAVAILABLE } from '../store/store.ts';
 /** RFC 8555 §6.7, each with its usual HTTP status. */
 const statuses = {
   accountDoesNotExist: 400,
+  alreadyReplaced: 409,
   alreadyRevoked: 400,
   badCSR: 400,
   badNonce: 400,
   badPublicKey: 400,
   badRevocationReason: 400,
   badSignatureAlgorithm: 400,
+  caa: 403,
+  externalAccountRequired: 403,
   invalidContact: 400,
   invalidProfile: 400,
   malformed: 400,
@@ -71,6 +74,10 @@ const refusalTypes: Record<Refusal['code'], ProblemType> = {
   csr_refused: 'badCSR',
   lifetime_refused: 'malformed',
   template_refused: 'invalidProfile',
+  access_refused: 'unauthorized',
+  caa_refused: 'caa',
+  hook_refused: 'rejectedIdentifier',
+  hook_failed: 'serverInternal',
   evidence_refused: 'unauthorized',
   issuance_failed: 'serverInternal',
 };

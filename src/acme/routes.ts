@@ -3,7 +3,9 @@ import type { Config } from '../config/config.ts';
 import { acmePaths } from '../formats/acme.ts';
 import type { IssuerInfo } from '../issuer-info/issuer-info.ts';
 import { clientAddress, logFailure } from '../network/http.ts';
+import { createPacer, type Pacer } from '../network/pacer.ts';
 import type { Runtime } from '../runtime.ts';
+import { secretBox } from '../secrets/secrets.ts';
 import { requirePostAsGet } from './access.ts';
 import { listOrders, newAccount, postAccount } from './accounts.ts';
 import type { KeyForm } from './authenticate.ts';
@@ -17,6 +19,7 @@ import { newOrder } from './new-order.ts';
 import { loadNonces } from './nonces.ts';
 import { getCertificate, getOrder } from './orders.ts';
 import { notFound, Problem, problemOfError } from './problem.ts';
+import { renewalInfo } from './renewal.ts';
 import { revokeCertificate } from './revoke.ts';
 
 /** Room for a CSR with 250 names of the greatest length, encoded twice. */
@@ -56,6 +59,8 @@ const resources: Record<string, Resource> = {
 
 export async function serveAcme(app: FastifyInstance, runtime: Runtime, config: Config, issuerInfo: IssuerInfo) {
   const nonces = await loadNonces(runtime.store);
+  const secrets = secretBox(config.paths, 'acme');
+  const pace = createPacer();
   for (const profile of config.profiles.values()) {
     const endpoint = {
       ...runtime,
@@ -63,9 +68,10 @@ export async function serveAcme(app: FastifyInstance, runtime: Runtime, config: 
       profile,
       issuerInfo,
       nonces,
+      secrets,
       urls: urlsFor(config.server.url, profile.name),
     };
-    app.register(async (scope) => route(scope, endpoint), { prefix: acmePaths.base(profile.name) });
+    app.register(async (scope) => route(scope, endpoint, pace), { prefix: acmePaths.base(profile.name) });
   }
   const known = [...config.profiles.keys()].join(', ');
   app.register(
@@ -81,7 +87,7 @@ export async function serveAcme(app: FastifyInstance, runtime: Runtime, config: 
   );
 }
 
-function route(app: FastifyInstance, endpoint: Endpoint): void {
+function route(app: FastifyInstance, endpoint: Endpoint, pace: Pacer): void {
   const index = link(endpoint.urls.directory, 'index');
   const options = { config: { protocol: 'acme' }, bodyLimit: MAX_BODY_BYTES };
 
@@ -141,6 +147,12 @@ function route(app: FastifyInstance, endpoint: Endpoint): void {
     );
     refuseOtherMethods(app, path, ['GET', 'HEAD', 'POST']);
   }
+  app.get<{ Params: { id: string } }>('/renewal-info/:id', options, async ({ params }, reply) => {
+    const answer = await pace(() => renewalInfo(endpoint, params.id));
+    if (!answer) throw new Problem('rateLimited', 'too many queries are waiting', { headers: { 'retry-after': '60' } });
+    send(reply, answer);
+    return reply;
+  });
   for (const [path, resource] of Object.entries(resources)) {
     post(path, resource);
     refuseOtherMethods(app, path, ['POST']);

@@ -16,6 +16,9 @@ export const auditEvents = [
   'validation_failed',
   'account_key_changed',
   'account_deactivated',
+  'credential_created',
+  'credential_revoked',
+  'renewal_advanced',
   'job_retried',
 ] as const;
 

@@ -42,6 +42,8 @@ export async function createIssuer(config: Config, issuer: string, now: number, 
     const der = await signCa(root.signer, {
       ...caContent('Intermediate', signer.publicKey, now),
       ...publicUrls(config.server.plain_url, authorityId(root.certificate)),
+      // The root's key is offline, so nothing can answer OCSP for it.
+      ocspUrl: undefined,
       issuer: root.certificate.subject,
       authorityKeyId: keyIdentifier(root.certificate.publicKey),
       notAfter: Math.min(wholeSeconds(now + INTERMEDIATE_LIFETIME), root.certificate.notAfter),

@@ -45,4 +45,16 @@ export function addCertCommands(program: Command): void {
       'unspecified',
     )
     .action(action(() => import('./commands/cert-revoke.ts')));
+  cert
+    .command('renew-early')
+    .description('tell ACME clients that use ARI to renew these certificates now')
+    .argument('[serials...]', 'serial numbers, in hex')
+    .option('--name <text>', 'those with a name that contains this')
+    .option('--profile <name>', 'those of this profile')
+    .option('--requester <actor>', 'those of this requester, such as acme:<account id>')
+    .option('--ca <id>', 'those that this CA certificate issued')
+    .option('--all', 'every valid ACME certificate')
+    .option('--within <duration>', 'spread the renewals over this time, such as 6h')
+    .option('--explanation <url>', 'a page that tells their owners why')
+    .action(action(() => import('./commands/cert-renew-early.ts')));
 }

@@ -1,6 +1,8 @@
 // Every command and option. Each command's code is loaded only when it runs, which keeps --help quick.
+
 import { Command } from 'commander';
 import manifest from '../../package.json' with { type: 'json' };
+import { addAccountCommands, addCredentialCommands, addPolicyCommands } from './access-commands.ts';
 import { action, collect } from './action.ts';
 import { addCertCommands } from './cert-commands.ts';
 import { addDbCommands } from './db-commands.ts';
@@ -59,6 +61,9 @@ export function createProgram(): Command {
     .argument('<id>', "the job's id")
     .action(action(() => import('./commands/job-retry.ts')));
 
+  addCredentialCommands(program);
+  addAccountCommands(program);
+  addPolicyCommands(program);
   addDbCommands(program);
   return program;
 }

@@ -47,7 +47,14 @@ export function resolveConfig(settings: Settings, paths: Paths, complain: Compla
     if (!issuers.has(profile.issuer)) {
       complainHere(['issuer'], `there is no [issuers.${profile.issuer}]; add it, or name another issuer`);
     }
-    profiles.set(name, { ...profile, name, policy: resolvePolicy(profile, settings, complainHere) });
+    if (profile.access.reverse_dns === 'off' && profile.access.reverse_dns_names) {
+      complainHere(
+        ['access', 'reverse_dns'],
+        'reverse_dns_names has no effect until this is "confirmed" or "own-names"',
+      );
+    }
+    const hook = profile.hook && resolveHook(profile.hook, paths, complainHere);
+    profiles.set(name, { ...profile, name, hook, policy: resolvePolicy(profile, settings, complainHere) });
   }
   if (profiles.size === 0) complain(['profiles'], 'there is no profile; add [profiles.default] with an allow list');
   const allow_loopback = settings.validation.allow_loopback ?? isLoopbackHost(hostOf(server.url));
@@ -84,6 +91,14 @@ function resolveServer(server: Settings['server'], paths: Paths, complain: Compl
     tls_cert: inHome(paths, server.tls_cert),
     tls_key: inHome(paths, server.tls_key),
   };
+}
+
+function resolveHook(hook: NonNullable<Profile['hook']>, paths: Paths, complain: Complain): Profile['hook'] {
+  if ((hook.command === undefined) === (hook.url === undefined)) complain(['hook'], 'set either command or url');
+  if (hook.url?.toLowerCase().startsWith('http:') && !isLoopbackHost(hostOf(hook.url))) {
+    complain(['hook', 'url'], 'use https, or anyone on the path could answer for the hook');
+  }
+  return { ...hook, token_file: inHome(paths, hook.token_file), ca_cert: inHome(paths, hook.ca_cert) };
 }
 
 function resolvePolicy(profile: Settings['profiles'][string], settings: Settings, complain: Complain): Policy {

@@ -22,6 +22,7 @@ export function pathsFor(file: string) {
     caKeys: join(data, 'keys', 'ca'),
     rootKey: join(data, 'keys', 'ca', 'root.key'),
     sealKeys: join(data, 'keys', 'seal'),
+    secretKeys: join(data, 'keys', 'secrets'),
     listenerKey: join(data, 'keys', 'front', 'listener.key'),
   };
 }

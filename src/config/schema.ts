@@ -86,6 +86,10 @@ const crl = table({
     .describe('How long a CRL is good for. It is signed anew after a third of that, and at each revocation.'),
 });
 
+const ocsp = table({
+  lifetime: v.duration(MINUTE, DAY).prefault('4h').describe('How long a client may rely on an OCSP response.'),
+});
+
 const limits = table({
   names_per_order: v.count(1, 250).default(100).describe('Names in one certificate.'),
   pending_orders: v.count(1).default(1000).describe('Orders that one account may leave unfinished.'),
@@ -117,6 +121,27 @@ const template = table({
     .optional()
     .describe("Its lifetime, and the most it allows. Default: the profile's."),
   description: v.text.optional().describe('What it is for, as ACME clients are told.'),
+});
+
+const access = table({
+  allow_from: v.list(v.range).optional().describe('The only client addresses that are served. Default: all.'),
+  deny_from: v.list(v.range).prefault([]).describe('Client addresses that are never served.'),
+  reverse_dns: v
+    .oneOf(['off', 'confirmed', 'own-names'])
+    .default('off')
+    .describe(
+      "`confirmed`: the client's PTR name must resolve back to it. `own-names`: it gets only those names, too.",
+    ),
+  reverse_dns_names: v.list(v.pattern).optional().describe("Patterns that the client's confirmed name must match."),
+});
+
+const hook = table({
+  command: v.command.optional().describe('A program that the worker asks before each signature.'),
+  pass_env: v.list(v.variable).default([]).describe("The worker's environment variables that the program may see."),
+  url: v.link.optional().describe('A webhook to ask instead.'),
+  token_file: v.text.optional().describe('A file that holds a bearer token for the webhook.'),
+  ca_cert: v.text.optional().describe("The CA of the webhook's certificate, if Node does not trust it."),
+  timeout: v.duration(SECOND, MINUTE).prefault('5s').describe('How long to wait before refusing.'),
 });
 
 const profile = table({
@@ -151,6 +176,16 @@ const profile = table({
     .duration(MINUTE, 30 * DAY)
     .prefault('24h')
     .describe('How long a proof of control can be used.'),
+  require_eab: v.flag.default(false).describe('Whether an ACME account needs an EAB credential.'),
+  eab_skips_challenges: v.flag
+    .default(false)
+    .describe("Whether the names that an account's credential lists need no challenge."),
+  caa_identities: v
+    .list(v.name.transform(({ value }) => value))
+    .prefault([])
+    .describe('The names of this CA in CAA records. With none, CAA is not checked.'),
+  access: access.prefault({}),
+  hook: hook.optional(),
   terms_of_service: v.link.optional().describe('Terms that a new ACME account must agree to.'),
   website: v.link.optional().describe('A page about this CA, for the ACME directory.'),
 });
@@ -164,6 +199,7 @@ export const settingsSchema = table({
   jobs: jobs.prefault({}),
   validation: validation.prefault({}),
   crl: crl.prefault({}),
+  ocsp: ocsp.prefault({}),
   limits: limits.prefault({}),
   retention: retention.prefault({}),
   issuers: named(issuer),

@@ -76,6 +76,12 @@ export const flag = z.boolean('write true or false, without quotes');
 export const text = z.string('write text in quotes').min(1, 'write some text, or remove the key');
 export const link = z.url({ protocol: /^https?$/, error: 'write an http or https URL' });
 export const label = z.string().regex(/^[a-z0-9][a-z0-9_-]{0,62}$/, 'use lower-case letters, digits, "-" and "_"');
+export const command = z.tuple(
+  [text],
+  z.string(),
+  'write the program and its arguments, like ["./check.py", "--quick"]',
+);
+export const variable = z.string().regex(/^[A-Za-z_]\w*$/, 'write the name of an environment variable');
 export const port = count(1, 65535);
 export const address = parsed(parseAddress, 'write an IP address and a port, like "127.0.0.1:8443" or "[::]:8443"');
 export const range = parsed(parseRange, 'write an IP address or a range, like "10.0.0.0/8"');

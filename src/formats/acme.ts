@@ -8,7 +8,7 @@ import { fromBase64url, type Jws, parseJws, verifyJws } from './jws.ts';
 import { type PublicKey, publicKeyFromJwk } from './keys.ts';
 import { isWildcard, type Name } from './names.ts';
 
-export const challengeTypes = ['http-01', 'dns-01', 'tls-alpn-01'] as const;
+export const challengeTypes = ['http-01', 'dns-01', 'tls-alpn-01', 'dns-account-01'] as const;
 export type ChallengeType = (typeof challengeTypes)[number];
 
 /** Only DNS can prove a wildcard, and DNS cannot prove an address (RFC 8738 §7). */

@@ -7,7 +7,11 @@ export function authorityId(certificate: Certificate): string {
 }
 
 export function publicUrls(plainUrl: string, id: string) {
-  return { crlUrl: `${plainUrl}/ca/${id}.crl`, issuerUrl: `${plainUrl}/ca/${id}.crt` };
+  return {
+    crlUrl: `${plainUrl}/ca/${id}.crl`,
+    issuerUrl: `${plainUrl}/ca/${id}.crt`,
+    ocspUrl: `${plainUrl}/ca/${id}/ocsp`,
+  };
 }
 
 export function isRoot(certificate: Certificate): boolean {

@@ -11,20 +11,24 @@ export interface Issued {
   authorityId: string;
 }
 
+/** "Turn this approved request into a certificate." */
+export interface Signatory {
+  bounds: IssuerBounds;
+  issue(grant: Grant): Promise<Issued>;
+}
+
 /** A CA certificate whose key we hold, and whose CRL we therefore sign. */
-export interface SigningAuthority {
+export interface SigningAuthority extends Signatory {
   id: string;
   /** Its own certificate, then those above it. */
   chain: [Certificate, ...Certificate[]];
   signer: Signer;
 }
 
-/** "Turn this approved request into a certificate": the write side, which only the worker builds. */
-export interface Issuer {
-  bounds: IssuerBounds;
+/** An issuer's write side, which only the worker builds. */
+export interface Issuer extends Signatory {
   /** The active one first. */
   authorities: SigningAuthority[];
-  issue(grant: Grant): Promise<Issued>;
   close(): Promise<void>;
 }
 

@@ -2,6 +2,7 @@ import { requireKeyOf } from '../ca/create.ts';
 import { type Intermediate, readLedger } from '../ca/ledger.ts';
 import type { Config } from '../config/config.ts';
 import { KeywardError } from '../errors.ts';
+import type { Clock } from '../formats/duration.ts';
 import { newSerial } from '../formats/serial.ts';
 import { type Certificate, type CertificateContent, encodeTbsCertificate } from '../formats/x509.ts';
 import { encodeDn } from '../formats/x509-name.ts';
@@ -12,7 +13,7 @@ import type { Runtime } from '../runtime.ts';
 import { openSigner } from '../signers/open.ts';
 import { signStructure } from '../signers/sign.ts';
 import type { Signer } from '../signers/signer.ts';
-import { type Issuer, LINT_FAILED, type SigningAuthority } from './issuer.ts';
+import { type Issued, type Issuer, LINT_FAILED, type SigningAuthority } from './issuer.ts';
 
 /** RFC 5280 Appendix A.1, ub-common-name. */
 const MAX_COMMON_NAME = 64;
@@ -30,35 +31,47 @@ export async function openLocalIssuer(name: string, config: Config, { clock, met
         metrics.signerErrors.inc({ issuer: name });
         throw error;
       });
-    return { id: authorityId(chain[0]), chain, signer: { ...signer, sign } };
+    return signingAuthority(chain, { ...signer, sign }, config, clock);
   }
 
   const [first, ...retired] = readLedger(config.paths, name);
+  metrics.signerErrors.inc({ issuer: name }, 0);
   try {
     const active = await openAuthority(first);
     const authorities = [active];
     for (const intermediate of retired) authorities.push(await openAuthority(intermediate));
-    const [certificate] = active.chain;
-    const urls = publicUrls(config.server.plain_url, active.id);
-    metrics.signerErrors.inc({ issuer: name }, 0);
-
-    async function issue(grant: Grant) {
-      const content = { ...leafContent(grant, certificate, clock()), ...urls };
-      const der = await signStructure(active.signer, (algorithm) => {
-        const tbs = encodeTbsCertificate(content, algorithm);
-        const faults = lintLeaf(tbs, certificate, { names: grant.terms.names, publicKey: grant.csr.publicKey });
-        if (faults.length > 0) throw new KeywardError(LINT_FAILED, `the lint found: ${faults.join('; ')}`);
-        return tbs;
-      });
-      const { serial, notBefore, notAfter } = content;
-      return { kind: 'issued', der, serial, notBefore, notAfter, authorityId: active.id } as const;
-    }
-
-    return { bounds: certificate, authorities, issue, close };
+    return { bounds: active.bounds, issue: active.issue, authorities, close };
   } catch (error) {
     await close();
     throw error;
   }
+}
+
+function signingAuthority(
+  chain: Intermediate['chain'],
+  signer: Signer,
+  config: Config,
+  clock: Clock,
+): SigningAuthority {
+  const [certificate] = chain;
+  const id = authorityId(certificate);
+  const urls = publicUrls(config.server.plain_url, id);
+
+  async function issue(grant: Grant): Promise<Issued> {
+    // RFC 6960 §4.2.2.2.1: a responder's own certificate is not checked, so it names nowhere to check it.
+    const status = grant.terms.template.purposes.includes('ocspSigning') ? { ocspNoCheck: true } : urls;
+    const content = { ...leafContent(grant, certificate, clock()), ...status };
+    const der = await signStructure(signer, (algorithm) => {
+      const tbs = encodeTbsCertificate(content, algorithm);
+      const faults = lintLeaf(tbs, certificate, { names: grant.terms.names, publicKey: grant.csr.publicKey });
+      if (faults.length > 0) throw new KeywardError(LINT_FAILED, `the lint found: ${faults.join('; ')}`);
+      return tbs;
+    });
+    const { serial, notBefore, notAfter } = content;
+    return { kind: 'issued', der, serial, notBefore, notAfter, authorityId: id };
+  }
+
+  return { id, chain, signer, bounds: certificate, issue };
 }
 
 /** Built from the template and the approved names. Of the CSR, only the key is used. */
@@ -70,7 +83,8 @@ function leafContent({ terms, csr }: Grant, issuer: Certificate, now: number): C
     serial: newSerial(now),
     issuer: issuer.subject,
     authorityKeyId: issuer.subjectKeyId,
-    subject: encodeDn({ commonName: names.find(({ value }) => value.length <= MAX_COMMON_NAME)?.value }),
+    subject:
+      terms.subject ?? encodeDn({ commonName: names.find(({ value }) => value.length <= MAX_COMMON_NAME)?.value }),
     names,
     notBefore,
     notAfter,

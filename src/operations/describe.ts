@@ -17,6 +17,7 @@ export async function describeCertificate({ store, clock }: Session, row: Certif
     usage: certificate.extendedKeyUsage,
     fingerprint: fingerprint(row.der),
     crl_url: certificate.crlUrl ?? null,
+    ocsp_url: certificate.ocspUrl ?? null,
     pem: await createIssuerInfo(store, clock).chainOf(row),
   };
 }

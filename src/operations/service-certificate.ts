@@ -14,7 +14,10 @@ import { hasWorker } from './session.ts';
 
 const WAIT_MS = 5000;
 
-export function isHalfSpent({ notBefore, notAfter }: CertificateRow, now: number): boolean {
+export function isHalfSpent(
+  { notBefore, notAfter }: Pick<CertificateRow, 'notBefore' | 'notAfter'>,
+  now: number,
+): boolean {
   return now >= (notBefore + notAfter) / 2;
 }
 

@@ -2,14 +2,17 @@ import type { Csr } from '../formats/csr.ts';
 import type { Name } from '../formats/names.ts';
 import type { Certificate } from '../formats/x509.ts';
 import { constraintViolation } from './lint.ts';
-import { type Refusal, refuseNames } from './refusal.ts';
-import { checkKey, checkNames, chooseTemplate, type Policy, type Template } from './rules.ts';
+import { type Refusal, refuse, refuseNames } from './refusal.ts';
+import { checkKey, checkNames, chooseTemplate, type Limitation, type Policy, type Template } from './rules.ts';
 import { chooseValidity, type Validity, type WantedValidity } from './validity.ts';
 
 /** What is asked for, before there is a key: an ACME order, say. */
 export interface Wish extends WantedValidity {
   names: Name[];
   template?: string;
+  limitation?: Limitation;
+  /** A distinguished name that the evidence has already shown to be the caller's. With one, there may be no names. */
+  subject?: Buffer;
 }
 
 /** The one request model. Every protocol's evidence is checked into one of these. */
@@ -25,6 +28,7 @@ export type IssuerBounds = Pick<Certificate, 'notBefore' | 'notAfter' | 'nameCon
 export interface Terms extends Validity {
   kind: 'terms';
   names: Name[];
+  subject?: Buffer;
   template: Template;
 }
 
@@ -52,13 +56,14 @@ export type { Grant };
 
 /** Everything that can be decided without the key. Fronts call it too, to refuse early. */
 export function offerTerms(wish: Wish, policy: Policy, issuer: IssuerBounds, now: number): Terms | Refusal {
-  const refusal = checkNames(wish.names, policy) ?? checkConstraints(wish.names, issuer);
+  if (wish.names.length === 0 && !wish.subject) return refuse('name_refused', 'a certificate needs at least one name');
+  const refusal = checkNames(wish.names, policy, wish.limitation) ?? checkConstraints(wish.names, issuer);
   if (refusal) return refusal;
   const template = chooseTemplate(wish.template, policy);
   if ('kind' in template) return template;
   const validity = chooseValidity(wish, template, issuer, now);
   if ('kind' in validity) return validity;
-  return { kind: 'terms', names: wish.names, template, ...validity };
+  return { kind: 'terms', names: wish.names, subject: wish.subject, template, ...validity };
 }
 
 export function decide(

@@ -6,6 +6,10 @@ const refusalCodes = [
   'lifetime_refused',
   'template_refused',
   'csr_refused',
+  'access_refused',
+  'caa_refused',
+  'hook_refused',
+  'hook_failed',
   'evidence_refused',
   'issuance_failed',
 ] as const;

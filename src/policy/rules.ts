@@ -24,8 +24,13 @@ export interface Policy {
   templates: Template[];
 }
 
+export interface Verdict {
+  allowed: boolean;
+  detail: string;
+}
+
 /** The rule that decides a name, in words. Deny wins, and a name that nothing allows is refused. */
-export function judgeName(name: Name, policy: Policy): { allowed: boolean; detail: string } {
+export function judgeName(name: Name, policy: Policy): Verdict {
   const no = (why: string) => ({ allowed: false, detail: `${name.value} ${why}` });
   const denial = policy.deny.find((pattern) => overlaps(pattern, name));
   if (denial) return no(`is refused by the deny pattern "${denial.text}"`);
@@ -35,14 +40,33 @@ export function judgeName(name: Name, policy: Policy): { allowed: boolean; detai
   return { allowed: true, detail: `${name.value} matches the allow pattern "${allowance.text}"` };
 }
 
-export function checkNames(names: Name[], policy: Policy): Refusal | undefined {
-  if (names.length === 0) return refuse('name_refused', 'a certificate needs at least one name');
+/** How a credential narrows a profile's policy. With no pattern, it does not. */
+export interface Limitation {
+  credential: string;
+  allow: Pattern[];
+}
+
+export function judgeLimitation(name: Name, limitation: Limitation | undefined): Verdict | undefined {
+  if (!limitation || limitation.allow.length === 0) return undefined;
+  const allowed = vouchesFor(limitation, name);
+  const detail = `${name.value} is ${allowed ? 'within' : 'outside'} the names of the credential ${quote(limitation.credential)}`;
+  return { allowed, detail };
+}
+
+/** Whether the credential itself lists the name. One that lists nothing vouches for nothing. */
+export function vouchesFor(limitation: Limitation | undefined, name: Name): boolean {
+  return limitation?.allow.some((pattern) => covers(pattern, name)) ?? false;
+}
+
+export function checkNames(names: Name[], policy: Policy, limitation?: Limitation): Refusal | undefined {
   if (names.length > policy.maxNames) {
     return refuse('name_refused', `${names.length} names were asked for, and the limit is ${policy.maxNames}`);
   }
   const faults = names.flatMap((name) => {
-    const { allowed, detail } = judgeName(name, policy);
-    return allowed ? [] : [{ name: name.value, detail }];
+    const refusal = [judgeName(name, policy), judgeLimitation(name, limitation)].find(
+      (each) => each?.allowed === false,
+    );
+    return refusal ? [{ name: name.value, detail: refusal.detail }] : [];
   });
   return refuseNames('name_refused', faults);
 }

@@ -1,11 +1,11 @@
 // A row that grants something carries a MAC over what it grants. The acme, cmp and ssh roles can write rows but
 // cannot read these keys, so a row that they make, edit or copy grants nothing.
-import { createHmac, createSecretKey, type KeyObject, randomBytes, timingSafeEqual } from 'node:crypto';
+
+import { createHmac, type KeyObject, timingSafeEqual } from 'node:crypto';
 import { join } from 'node:path';
 import type { Paths } from '../config/paths.ts';
-import { KeywardError } from '../errors.ts';
-import { createOnce, readSecret, SECRET } from '../files.ts';
-import type { AuthorizationRow, RequestRow } from '../store/schema.ts';
+import type { AuthorizationRow, CredentialRow, RequestRow } from '../store/schema.ts';
+import { createSymmetricKey, readSymmetricKey } from '../symmetric-key.ts';
 
 /** Only the worker reads the first. Whoever acts for operators reads the second. */
 const holders = ['worker', 'operator'] as const;
@@ -31,6 +31,21 @@ export const statements = {
     fields: ['validation', profile, row.id, row.accountId, row.name, row.challenge, row.thumbprint, row.expiresAt],
   }),
 
+  credential: (row: Omit<CredentialRow, 'usedBy' | 'revokedAt' | 'seal'>): Statement<'operator'> => ({
+    holder: 'operator',
+    fields: [
+      'credential',
+      row.id,
+      row.kind,
+      row.name,
+      row.profile,
+      row.scope,
+      row.secret,
+      row.singleUse,
+      row.expiresAt,
+    ],
+  }),
+
   operatorRequest: (row: Pick<RequestRow, 'id' | 'profile' | 'evidence' | 'expiresAt'>): Statement<'operator'> => ({
     holder: 'operator',
     fields: ['request', row.id, row.profile, row.evidence, row.expiresAt],
@@ -49,14 +64,9 @@ export function isSealed<H extends Holder>(key: SealKey<H>, statement: Statement
 const fileOf = (paths: Paths, holder: Holder) => join(paths.sealKeys, `${holder}.key`);
 
 export function createSealKeys(paths: Paths): void {
-  for (const holder of holders) createOnce(fileOf(paths, holder), SECRET, () => `${randomBytes(32).toString('hex')}\n`);
+  for (const holder of holders) createSymmetricKey(fileOf(paths, holder));
 }
 
 export function readSealKey<H extends Holder>(paths: Paths, holder: H): SealKey<H> {
-  const file = fileOf(paths, holder);
-  const hex = readSecret(file, `the ${holder} seal key`);
-  if (!/^[0-9a-f]{64}$/i.test(hex)) {
-    throw new KeywardError('seal_key_invalid', `${file} does not hold 64 hex digits; restore it from a backup`);
-  }
-  return { holder, secret: createSecretKey(hex, 'hex') };
+  return { holder, secret: readSymmetricKey(fileOf(paths, holder), `the ${holder} seal key`) };
 }

@@ -2,6 +2,8 @@ import type { RequestListener } from 'node:http';
 import type { Config } from '../config/config.ts';
 import type { IssuerInfo } from '../issuer-info/issuer-info.ts';
 import { createApp } from '../network/http.ts';
+import { createDelegates, type Delegates } from '../ocsp/delegates.ts';
+import { serveOcsp } from '../ocsp/routes.ts';
 import type { Runtime } from '../runtime.ts';
 import { bindingsFor } from './bindings.ts';
 import { serveHealth, type Unreadiness } from './health-routes.ts';
@@ -16,6 +18,8 @@ export interface Host extends Runtime {
   roles: Role[];
   issuerInfo: IssuerInfo;
   unreadiness: Unreadiness;
+  /** Made on first use, and kept through reloads. */
+  delegates?: Delegates;
 }
 
 /** What each listener serves under one configuration. */
@@ -27,6 +31,10 @@ export async function buildApps(host: Host, config: Config): Promise<Apps> {
     serveHealth(app, host, host.unreadiness);
     if (key === 'metrics.listen') serveMetrics(app, host, issuerInfo);
     else servePublicMaterial(app, issuerInfo);
+    if (key === 'server.listen' || key === 'server.plain_listen') {
+      host.delegates ??= createDelegates(host);
+      serveOcsp(app, host, config, issuerInfo, host.delegates);
+    }
     if (key === 'server.listen' && roles.includes('acme')) {
       await (await import('../acme/routes.ts')).serveAcme(app, host, config, issuerInfo);
     }

@@ -1,5 +1,6 @@
 // Sets a CA up. The order matters: the database comes first and the default issuer's ledger last, so the ledger alone
 // says that there is a CA, and anything short of it can be run again.
+
 import { existsSync } from 'node:fs';
 import { join } from 'node:path';
 import { createIssuer } from '../ca/create.ts';
@@ -15,6 +16,7 @@ import { timestamp } from '../formats/text.ts';
 import { createIssuerInfo } from '../issuer-info/issuer-info.ts';
 import type { Runtime } from '../runtime.ts';
 import { createSealKeys } from '../seals/seals.ts';
+import { createSecretKeys } from '../secrets/secrets.ts';
 import { createKeyFile } from '../signers/file.ts';
 import { allAuthorities } from '../store/authorities.ts';
 import { addMeta, readMeta } from '../store/meta.ts';
@@ -69,6 +71,7 @@ export async function ensureCa(config: Config, store: Store, now: number, keyUri
   }
   createOnce(join(paths.data, '.gitignore'), PUBLIC, () => '*\n');
   createSealKeys(paths);
+  createSecretKeys(paths);
   createKeyFile(paths.listenerKey, 'p256');
   for (const name of config.issuers.keys()) {
     if (name !== DEFAULT_ISSUER) await createIssuer(config, name, now);

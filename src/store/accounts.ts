@@ -38,3 +38,19 @@ export const keyChangesOf = selectAll((db, p: { accountId: string }) =>
 
 /** Remembers a nonce as spent. False if it already was. */
 export const spendNonce = insertInto('nonces', 'unlessPresent');
+
+export const accountsAfter = selectAll((db, p: { after: string }) =>
+  db.selectFrom('accounts').selectAll().where('id', '>', p.after).orderBy('id').limit(1000),
+);
+
+export const closeAccount = change((db, p: { id: string }) =>
+  db.updateTable('accounts').set({ status: 'deactivated' }).where('id', '=', p.id).where('status', '=', 'valid'),
+);
+
+export const revokeAccountsOf = change((db, p: { credentialId: string }) =>
+  db
+    .updateTable('accounts')
+    .set({ status: 'revoked' })
+    .where('credentialId', '=', p.credentialId)
+    .where('status', '=', 'valid'),
+);

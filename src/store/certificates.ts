@@ -1,7 +1,7 @@
 import { sql } from 'kysely';
 import { type Refusal, refuse } from '../policy/refusal.ts';
-import type { CertificateRow } from './schema.ts';
-import { change, insertInto, literal, paged, selectAdHoc, selectAll, selectOne } from './statement.ts';
+import type { CertificateRow, Protocol } from './schema.ts';
+import { change, insertInto, literal, members, paged, selectAdHoc, selectAll, selectOne } from './statement.ts';
 import type { Reader } from './store.ts';
 
 export const insertCertificate = insertInto('certificates');
@@ -23,6 +23,32 @@ export const newestServiceCertificate = selectOne((db, p: { keyHash: string }) =
     .where('keyHash', '=', p.keyHash)
     .orderBy('issuedAt', 'desc')
     .limit(1),
+);
+
+export const revocationOf = selectOne((db, p: { serial: string; authorityId: string }) =>
+  db
+    .selectFrom('certificates')
+    .select(['revokedAt', 'reason'])
+    .where('serial', '=', p.serial)
+    .where('authorityId', '=', p.authorityId),
+);
+
+/** Of two orders that claim one certificate at once, one wins. `previous` is empty for none. */
+export const markReplaced = change((db, p: { id: string; previous: string; orderId: string }) =>
+  db
+    .updateTable('certificates')
+    .set({ replacedBy: p.orderId })
+    .where('id', '=', p.id)
+    .where((eb) => eb(eb.fn.coalesce('replacedBy', literal<string>('')), '=', p.previous)),
+);
+
+/** `ids` is a JSON array. */
+export const moveRenewal = change(
+  (db, p: { ids: string } & Pick<CertificateRow, 'renewFrom' | 'renewBy' | 'renewalUrl'>, dialect) =>
+    db
+      .updateTable('certificates')
+      .set({ renewFrom: p.renewFrom, renewBy: p.renewBy, renewalUrl: p.renewalUrl })
+      .where('id', 'in', members(p.ids, dialect)),
 );
 
 export const markRevoked = change((db, p: { id: string; now: number; reason: number }) =>
@@ -78,14 +104,16 @@ export interface CertificateFilter {
   status?: CertificateStatus;
   profile?: string;
   requester?: string;
+  protocol?: Protocol;
+  authorityId?: string;
   expiresBefore?: number;
 }
 
-export type CertificateSummary = Omit<CertificateRow, 'der'>;
+export type CertificateSummary = Omit<CertificateRow, 'der' | 'replacedBy' | 'renewFrom' | 'renewBy' | 'renewalUrl'>;
 
 /** Newest first, a page at a time. */
 export function searchCertificates(reader: Reader, filter: CertificateFilter, now: number) {
-  const { name, status, profile, requester, expiresBefore } = filter;
+  const { name, status, expiresBefore } = filter;
   return paged<CertificateSummary>((last) =>
     selectAdHoc(reader, (db) => {
       let query = db
@@ -93,8 +121,10 @@ export function searchCertificates(reader: Reader, filter: CertificateFilter, no
         .select(['id', 'serial', 'authorityId', 'protocol', 'profile', 'requester', 'template', 'names', 'keyHash'])
         .select(['notBefore', 'notAfter', 'issuedAt', 'revokedAt', 'reason']);
       if (last) query = query.where('id', '<', last.id);
-      if (profile !== undefined) query = query.where('profile', '=', profile);
-      if (requester !== undefined) query = query.where('requester', '=', requester);
+      for (const column of ['profile', 'requester', 'protocol', 'authorityId'] as const) {
+        const value = filter[column];
+        if (value !== undefined) query = query.where(column, '=', value);
+      }
       if (expiresBefore !== undefined) query = query.where('notAfter', '<', expiresBefore);
       if (status) query = query.where('revokedAt', status === 'revoked' ? 'is not' : 'is', null);
       if (status === 'valid') query = query.where('notAfter', '>=', expiredBefore(now));

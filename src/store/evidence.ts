@@ -6,6 +6,7 @@ export const acmeEvidenceSchema = z.object({
   jws: z.string(),
   jwk: z.string(),
   accountId: z.string(),
+  address: z.union([z.ipv4(), z.ipv6()]),
   authorizationIds: z.array(z.string()),
   template: z.string(),
   notBefore: z.int().optional(),
@@ -21,7 +22,11 @@ export const operatorEvidenceSchema = z.object({
 });
 
 /** It holds no names: those of a service certificate come from the worker's configuration alone. */
-export const serviceEvidenceSchema = z.object({ purpose: z.enum(['listener']), csr: z.base64() });
+export const serviceEvidenceSchema = z.object({
+  purpose: z.enum(['listener', 'ocsp']),
+  authorityId: z.string().optional(),
+  csr: z.base64(),
+});
 
 export type AcmeEvidence = z.infer<typeof acmeEvidenceSchema>;
 export type OperatorEvidence = z.infer<typeof operatorEvidenceSchema>;

@@ -15,10 +15,20 @@ const BATCH = 1000;
 type Cutoff = { id: string; time: number };
 
 /** Ids are ordered by time, so each of these reads only the old end of its table. */
-const dropOld = (table: 'nonces' | 'key_changes') =>
-  change((db, p: Cutoff) =>
-    db.deleteFrom(table).where('id', 'in', db.selectFrom(table).select('id').where('id', '<', p.id).limit(BATCH)),
-  );
+const dropNonces = change((db, p: Cutoff) =>
+  db.deleteFrom('nonces').where('id', 'in', db.selectFrom('nonces').select('id').where('id', '<', p.id).limit(BATCH)),
+);
+
+/** An account's binding names its first key, so the rollovers of a bound account are kept for good. */
+const dropKeyChanges = change((db, p: Cutoff) => {
+  const unbound = db
+    .selectFrom('key_changes')
+    .innerJoin('accounts', 'accounts.id', 'accountId')
+    .select('key_changes.id')
+    .where('key_changes.id', '<', p.id)
+    .where('binding', 'is', null);
+  return db.deleteFrom('key_changes').where('id', 'in', unbound.limit(BATCH));
+});
 
 const expired = (db: Builder, table: 'orders' | 'authorizations' | 'requests', p: Cutoff) =>
   db.selectFrom(table).select('id').where('id', '<', p.id).where('expiresAt', '<', p.time).limit(BATCH);
@@ -29,7 +39,6 @@ const dropExpired = (table: 'orders' | 'authorizations' | 'requests') =>
 const dropFailedJobs = change((db, p: Cutoff) => db.deleteFrom('jobs').where('failedAt', '<', p.time));
 const dropWorkers = change((db, p: Cutoff) => db.deleteFrom('workers').where('aliveUntil', '<', p.time));
 const dropCounters = change((db, p: Cutoff) => db.deleteFrom('counters').where('resetAt', '<', p.time));
-const [dropNonces, dropKeyChanges] = [dropOld('nonces'), dropOld('key_changes')];
 const dropOrderRecords = [dropExpired('orders'), dropExpired('authorizations'), dropExpired('requests')];
 
 /** Each sweep deletes a batch, and tells whether there may be more. */

@@ -23,7 +23,8 @@ const first: Migration = ({ key, int, bytes, clustered }) => [
   `create table certificates (id ${key} primary key, serial ${key} not null, "authorityId" ${key} not null,
      protocol text not null, profile ${key}, requester ${key} not null, template text not null,
      "keyHash" ${key} not null, "notBefore" ${int} not null, "notAfter" ${int} not null, "issuedAt" ${int} not null,
-     "revokedAt" ${int}, reason ${int}, names text not null, der ${bytes} not null)`,
+     "revokedAt" ${int}, reason ${int}, "replacedBy" ${key}, "renewFrom" ${int}, "renewBy" ${int}, "renewalUrl" text,
+     names text not null, der ${bytes} not null)`,
   'create unique index certificates_serial on certificates (serial, "authorityId")',
   'create index certificates_revoked on certificates ("authorityId", id) where "revokedAt" is not null',
   `create index certificates_service on certificates ("keyHash") where protocol = 'service'`,
@@ -44,8 +45,14 @@ const first: Migration = ({ key, int, bytes, clustered }) => [
 
   `create table nonces (id ${key} primary key) ${clustered}`,
 
+  `create table credentials (id ${key} primary key, kind text not null, name text not null, profile ${key} not null,
+     scope text not null, secret ${key} not null, "singleUse" ${int} not null, "expiresAt" ${int}, "usedBy" ${key},
+     "revokedAt" ${int}, seal text)`,
+
   `create table accounts (id ${key} primary key, profile ${key} not null, thumbprint ${key} not null,
-     jwk text not null, status text not null, contact text not null, "createdAt" ${int} not null)`,
+     jwk text not null, status text not null, contact text not null, "createdAt" ${int} not null,
+     "credentialId" ${key}, binding text)`,
+  'create index accounts_credential on accounts ("credentialId") where "credentialId" is not null',
   'create unique index accounts_key on accounts (profile, thumbprint)',
 
   `create table key_changes (id ${key} primary key, "accountId" ${key} not null, jws text not null)`,
@@ -53,7 +60,7 @@ const first: Migration = ({ key, int, bytes, clustered }) => [
 
   `create table orders (id ${key} primary key, "accountId" ${key} not null, state text not null,
      template text not null, "notBefore" ${int}, "notAfter" ${int}, "expiresAt" ${int} not null,
-     names text not null, "authorizationIds" text not null) ${clustered}`,
+     replaces text, names text not null, "authorizationIds" text not null) ${clustered}`,
   'create index orders_account on orders ("accountId", state, id)',
 
   `create table authorizations (id ${key} primary key, "accountId" ${key} not null, name ${key} not null,

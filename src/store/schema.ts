@@ -58,6 +58,12 @@ export interface CertificateRow {
   issuedAt: number;
   revokedAt: number | null;
   reason: number | null;
+  /** The ACME order that last claimed to replace it. */
+  replacedBy: string | null;
+  /** The renewal window that an operator set, and a page that says why. */
+  renewFrom: number | null;
+  renewBy: number | null;
+  renewalUrl: string | null;
   der: Buffer;
 }
 
@@ -88,12 +94,33 @@ export interface JobRow {
   failedAt: number | null;
 }
 
+export interface CredentialRow {
+  id: string;
+  kind: 'eab';
+  name: string;
+  profile: string;
+  /** A JSON `Scope`. */
+  scope: string;
+  /** Encrypted. */
+  secret: string;
+  /** 0 or 1. */
+  singleUse: number;
+  expiresAt: number | null;
+  /** Whoever enrolled with it last. */
+  usedBy: string | null;
+  revokedAt: number | null;
+  seal: string | null;
+}
+
 export interface AccountRow {
   id: string;
   profile: string;
   thumbprint: string;
   jwk: string;
-  status: 'valid' | 'deactivated';
+  status: 'valid' | 'deactivated' | 'revoked';
+  credentialId: string | null;
+  /** The external account binding as the client sent it, for the worker to check again. */
+  binding: string | null;
   /** A JSON array. */
   contact: string;
   createdAt: number;
@@ -116,6 +143,7 @@ export interface OrderRow {
   /** A JSON array. */
   authorizationIds: string;
   template: string;
+  replaces: string | null;
   notBefore: number | null;
   notAfter: number | null;
   expiresAt: number;
@@ -151,6 +179,7 @@ export interface Tables {
   workers: { id: string; host: string; aliveUntil: number };
   counters: { key: string; count: number; resetAt: number };
   nonces: { id: string };
+  credentials: CredentialRow;
   accounts: AccountRow;
   key_changes: KeyChangeRow;
   orders: OrderRow;

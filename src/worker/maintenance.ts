@@ -3,6 +3,7 @@ import { sweeps } from '../store/expiry.ts';
 import { enqueue, liveJobAbout } from '../store/jobs.ts';
 import { isDue } from './crl.ts';
 import type { Worker } from './worker.ts';
+import { signingAuthorities } from './worker.ts';
 
 /** What every worker does about once a minute. All of it is safe to do twice. */
 export async function maintain(worker: Worker, stopping: AbortSignal): Promise<void> {
@@ -14,7 +15,7 @@ export async function maintain(worker: Worker, stopping: AbortSignal): Promise<v
 }
 
 async function queueDueCrls({ store, config, issuers, clock }: Worker): Promise<void> {
-  const ours = new Set([...issuers.values()].flatMap(({ authorities }) => authorities.map(({ id }) => id)));
+  const ours = new Set(signingAuthorities({ issuers }).map(({ id }) => id));
   for (const state of await crlStates(store, {})) {
     const job = { kind: 'publish-crl', subject: state.id, resource: state.id } as const;
     if (!ours.has(state.id) || !isDue(state, config.crl.lifetime, clock()) || (await liveJobAbout(store, job)))

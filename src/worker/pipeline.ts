@@ -1,35 +1,52 @@
-// The one path to a certificate, for every protocol: evidence, policy, then build, lint and sign.
-import { codeOf, KeywardError, messageOf } from '../errors.ts';
+// The one path to a certificate, for every protocol: evidence, policy, screening, then build, lint and sign.
+import { codeOf, messageOf } from '../errors.ts';
 import { keyHash } from '../formats/keys.ts';
 import { type Issued, LINT_FAILED } from '../issuers/issuer.ts';
-import { decide } from '../policy/decide.ts';
+import { decide, type Grant } from '../policy/decide.ts';
 import { type Refusal, refuse } from '../policy/refusal.ts';
 import { checkNotCompromised } from '../store/certificates.ts';
 import type { RequestRow } from '../store/schema.ts';
 import type { Case } from './evidence/case.ts';
 import { checkEvidence } from './evidence/check.ts';
+import type { Job } from './jobs/job.ts';
 import type { Worker } from './worker.ts';
 
 /** A refusal has no case when the evidence did not hold, and so nobody is known to have asked. */
 export type Outcome = (Issued & { case: Case; template: string }) | (Refusal & { case?: Case });
 
 /** Nothing leaves the worker from here: the caller first commits the outcome with its audit record. */
-export async function runPipeline(row: RequestRow, worker: Worker): Promise<Outcome> {
+export async function runPipeline(row: RequestRow, job: Job, worker: Worker): Promise<Outcome> {
   const checked = await checkEvidence(row, worker);
   if (checked.kind === 'refused') return checked;
-  return { ...(await issue(checked, worker)), case: checked };
-}
-
-async function issue({ request, policy, issuer: issuerName }: Case, worker: Worker) {
-  const issuer = worker.issuers.get(issuerName);
-  if (!issuer) throw new KeywardError('ca_missing', `this worker has no issuer "${issuerName}"`);
+  const { request, policy, issuer } = checked;
 
   const compromised = await checkNotCompromised(worker.store, keyHash(request.csr.publicKey));
   const decision = compromised ?? decide(request, policy, issuer.bounds, worker.clock());
-  if (decision.kind !== 'approved') return decision;
+  if (decision.kind !== 'approved') return { ...decision, case: checked };
 
+  const result = (await screen(row, checked, decision, job, worker)) ?? (await sign(checked, decision));
+  return { ...result, case: checked };
+}
+
+async function screen(row: RequestRow, { request, caller, profile }: Case, { terms }: Grant, job: Job, worker: Worker) {
+  for (const { rule, check } of worker.screens.get(profile ?? '') ?? []) {
+    const { requester, names, limitation } = request;
+    const about = { protocol: row.protocol, template: terms.template.name, credential: limitation?.credential };
+    const finding = await check({ requester, names, ...about, ...caller }, job.signal);
+    // A check that our own stop cut short says nothing about the request.
+    job.signal.throwIfAborted();
+    if (!finding) continue;
+    const { cause, ...refusal } = finding;
+    if (cause)
+      worker.log.error({ event: 'screening_failed', request_id: job.traceId, rule, error: cause }, 'no answer');
+    return refusal;
+  }
+  return undefined;
+}
+
+async function sign({ issuer }: Case, grant: Grant) {
   try {
-    return { ...(await issuer.issue(decision)), template: decision.terms.template.name };
+    return { ...(await issuer.issue(grant)), template: grant.terms.template.name };
   } catch (error) {
     if (codeOf(error) === LINT_FAILED) return refuse('issuance_failed', messageOf(error));
     throw error;

@@ -1,4 +1,5 @@
 // Puts the worker's public material where fronts can read it, before it serves and before a reload takes effect.
+
 import { existsSync } from 'node:fs';
 import { audit, SELF } from '../audit/audit.ts';
 import { ledgerFile } from '../ca/ledger.ts';
@@ -14,9 +15,10 @@ import type { Transaction } from '../store/store.ts';
 import { takeTurn } from '../store/turns.ts';
 import { refreshCrl } from './crl.ts';
 import type { Worker } from './worker.ts';
+import { signingAuthorities } from './worker.ts';
 
 export async function publishAuthorities(worker: Worker): Promise<void> {
-  const authorities = [...worker.issuers.values()].flatMap((issuer) => issuer.authorities);
+  const authorities = signingAuthorities(worker);
   const roots = authorities.flatMap(({ chain }) => chain.filter(isRoot));
   await worker.store.write(async (tx) => {
     await takeTurn(tx, 'authorities');

@@ -1,9 +1,12 @@
 import type { Config } from '../config/config.ts';
-import type { Issuer } from '../issuers/issuer.ts';
+import { KeywardError } from '../errors.ts';
+import type { Issuer, SigningAuthority } from '../issuers/issuer.ts';
 import { openLocalIssuer } from '../issuers/local.ts';
 import { createDns } from '../network/dns.ts';
 import type { Runtime } from '../runtime.ts';
+import { type Screen, screensFor } from '../screening/screen.ts';
 import { readSealKey, type SealKey } from '../seals/seals.ts';
+import { type SecretBox, type SecretOwner, secretBox } from '../secrets/secrets.ts';
 import { createValidator } from './validation/index.ts';
 
 /** Everything that jobs need from one configuration. A job keeps the one it started with through a reload. */
@@ -11,6 +14,9 @@ export interface Worker extends Runtime {
   config: Config;
   issuers: Map<string, Issuer>;
   sealKeys: { worker: SealKey<'worker'>; operator: SealKey<'operator'> };
+  secrets: Record<SecretOwner, SecretBox>;
+  /** By profile. */
+  screens: Map<string, Screen[]>;
   validate: ReturnType<typeof createValidator>;
   close(): Promise<void>;
 }
@@ -27,6 +33,8 @@ export async function openWorker(runtime: Runtime, config: Config): Promise<Work
     allowLoopback: validation.allow_loopback,
     denyAddresses: validation.deny_addresses,
   });
+  const secrets = { acme: secretBox(paths, 'acme'), cmp: secretBox(paths, 'cmp') };
+  const screens = new Map([...config.profiles].map(([name, profile]) => [name, screensFor(profile, config, dns)]));
   const issuers = new Map<string, Issuer>();
 
   async function close(): Promise<void> {
@@ -40,5 +48,15 @@ export async function openWorker(runtime: Runtime, config: Config): Promise<Work
     await close();
     throw error;
   }
-  return { ...runtime, config, issuers, sealKeys, validate, close };
+  return { ...runtime, config, issuers, sealKeys, secrets, screens, validate, close };
+}
+
+export function issuerNamed({ issuers }: Worker, name: string): Issuer {
+  const issuer = issuers.get(name);
+  if (!issuer) throw new KeywardError('ca_missing', `this worker has no issuer "${name}"`);
+  return issuer;
+}
+
+export function signingAuthorities({ issuers }: Pick<Worker, 'issuers'>): SigningAuthority[] {
+  return [...issuers.values()].flatMap(({ authorities }) => authorities);
 }

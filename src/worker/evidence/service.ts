@@ -1,22 +1,35 @@
+// Any front may ask for a certificate for a service of its own, and chooses nothing about it but the key.
 import { SELF } from '../../audit/audit.ts';
 import { DEFAULT_ISSUER } from '../../config/config.ts';
 import { KeywardError } from '../../errors.ts';
 import { parseCsr } from '../../formats/csr.ts';
+import { DAY } from '../../formats/duration.ts';
 import { parseJson } from '../../formats/json.ts';
+import type { Name } from '../../formats/names.ts';
+import { encodeDn } from '../../formats/x509-name.ts';
+import type { Signatory } from '../../issuers/issuer.ts';
 import { parsePattern } from '../../policy/patterns.ts';
-import type { Policy } from '../../policy/rules.ts';
-import { serviceEvidenceSchema } from '../../store/evidence.ts';
+import type { Policy, Template } from '../../policy/rules.ts';
+import { type ServiceEvidence, serviceEvidenceSchema } from '../../store/evidence.ts';
 import type { RequestRow } from '../../store/schema.ts';
-import type { Worker } from '../worker.ts';
+import { issuerNamed, signingAuthorities, type Worker } from '../worker.ts';
 import type { Case } from './case.ts';
 
-/** Any front may ask for a listener's certificate, and chooses nothing about it but the key. */
-export function checkServiceEvidence(row: RequestRow, { config }: Worker): Case {
-  const { purpose, csr } = parseJson(serviceEvidenceSchema, row.evidence, 'the evidence');
-  const { tls, tls_cert, tls_names: names, tls_lifetime: lifetime } = config.server;
-  if (!tls || tls_cert !== undefined) {
-    throw new KeywardError('evidence_invalid', "the worker's configuration has no listener that the CA certifies");
-  }
+/** Short, because relying parties do not check a responder's certificate for revocation. */
+const RESPONDER_LIFETIME = 3 * DAY;
+
+interface Service {
+  issuer: Signatory;
+  names: Name[];
+  subject?: Buffer;
+  purposes: Template['purposes'];
+  lifetime: number;
+}
+
+export function checkServiceEvidence(row: RequestRow, worker: Worker): Case {
+  const evidence = parseJson(serviceEvidenceSchema, row.evidence, 'the evidence');
+  const { issuer, names, subject, purposes, lifetime } = serviceFor(evidence, worker);
+  const name = evidence.purpose;
   const policy: Policy = {
     allow: names.map(({ value }) => parsePattern(value)),
     deny: [],
@@ -24,8 +37,22 @@ export function checkServiceEvidence(row: RequestRow, { config }: Worker): Case 
     maxNames: names.length,
     keyTypes: ['p256'],
     minRsaBits: 2048,
-    templates: [{ name: purpose, description: purpose, purposes: ['serverAuth'], lifetime, maxLifetime: lifetime }],
+    templates: [{ name, description: name, purposes, lifetime, maxLifetime: lifetime }],
   };
-  const request = { id: row.id, requester: SELF, csr: parseCsr(Buffer.from(csr, 'base64')), names };
-  return { kind: 'checked', request, profile: null, policy, issuer: DEFAULT_ISSUER };
+  const request = { id: row.id, requester: SELF, csr: parseCsr(Buffer.from(evidence.csr, 'base64')), names, subject };
+  return { kind: 'checked', request, profile: null, policy, issuer };
+}
+
+function serviceFor({ purpose, authorityId }: ServiceEvidence, worker: Worker): Service {
+  if (purpose === 'ocsp') {
+    const issuer = signingAuthorities(worker).find(({ id }) => id === authorityId);
+    if (!issuer) throw new KeywardError('evidence_invalid', 'the worker has no key for that CA');
+    const subject = encodeDn({ commonName: 'Keyward OCSP responder' });
+    return { issuer, names: [], subject, purposes: ['ocspSigning'], lifetime: RESPONDER_LIFETIME };
+  }
+  const { tls, tls_cert, tls_names: names, tls_lifetime: lifetime } = worker.config.server;
+  if (!tls || tls_cert !== undefined) {
+    throw new KeywardError('evidence_invalid', "the worker's configuration has no listener that the CA certifies");
+  }
+  return { issuer: issuerNamed(worker, DEFAULT_ISSUER), names, purposes: ['serverAuth'], lifetime };
 }

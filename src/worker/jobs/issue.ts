@@ -24,7 +24,7 @@ export const issueJob: JobHandler = {
     if (row?.status !== 'pending') return;
     const outcome: Outcome = issued
       ? refuse('evidence_refused', 'this request already has its certificate')
-      : await runPipeline(row, worker);
+      : await runPipeline(row, job, worker);
     const record = await job.settle((tx) => commit(tx, row, outcome, worker));
     if (!record) return;
 
@@ -51,6 +51,8 @@ async function commit(tx: Transaction, row: RequestRow, outcome: Outcome, worker
   const about = {
     request: row.id,
     protocol: row.protocol,
+    address: outcome.case?.caller?.address,
+    credential: outcome.case?.request.limitation?.credential,
     names: outcome.case?.request.names.map(({ value }) => value),
   };
   if (outcome.kind === 'refused') {
@@ -90,6 +92,10 @@ async function commit(tx: Transaction, row: RequestRow, outcome: Outcome, worker
       issuedAt: now,
       revokedAt: null,
       reason: null,
+      replacedBy: null,
+      renewFrom: null,
+      renewBy: null,
+      renewalUrl: null,
       der,
     }),
     audit(tx, now, record),

@@ -1,0 +1,65 @@
+import { LRUCache } from 'lru-cache';
+import { KeywardError } from '../errors.ts';
+import { MINUTE, wholeSeconds } from '../formats/duration.ts';
+import {
+  type CertId,
+  type CertStatus,
+  encodeOcspFailure,
+  encodeOcspResponse,
+  type OcspQuery,
+  parseOcspRequest,
+  serialOf,
+} from '../formats/ocsp.ts';
+import type { Authority } from '../issuer-info/issuer-info.ts';
+import type { Runtime } from '../runtime.ts';
+import { revocationOf } from '../store/certificates.ts';
+import type { Delegate } from './delegates.ts';
+
+/** A signed answer is used again for this long, as long as the inventory still says the same. */
+const REUSE = MINUTE;
+
+export function createResponder({ store, clock }: Runtime, lifetime: number) {
+  const recent = new LRUCache<string, { at: number; der: Buffer }>({
+    maxSize: 8 * 1024 * 1024,
+    sizeCalculation: ({ der }, key) => der.length + key.length,
+  });
+
+  /** Read from the inventory for every query, so a revocation shows at once and an unknown serial is never good. */
+  async function statusOf(id: CertId, authorityId: string): Promise<CertStatus> {
+    const row = await revocationOf(store, { serial: serialOf(id), authorityId });
+    if (!row) return { type: 'unknown', value: null };
+    if (row.revokedAt === null) return { type: 'good', value: null };
+    return { type: 'revoked', value: { time: row.revokedAt, reason: row.reason || undefined } };
+  }
+
+  return async (request: Buffer, authority: Authority, delegate: Delegate): Promise<Buffer> => {
+    const query = readQuery(request);
+    if (!query) return encodeOcspFailure('malformedRequest');
+    const { ids, nonce } = query;
+    if (!ids.every(delegate.isOurs)) return encodeOcspFailure('unauthorized');
+    const now = clock();
+    const answers: { id: CertId; status: CertStatus }[] = [];
+    for (const id of ids) answers.push({ id, status: await statusOf(id, authority.id) });
+
+    const key = nonce ? undefined : JSON.stringify(answers.map(({ status }) => status)) + request.toString('base64');
+    const known = key === undefined ? undefined : recent.get(key);
+    if (known && Math.abs(now - known.at) < Math.min(REUSE, lifetime / 10)) return known.der;
+
+    const dates = { thisUpdate: wholeSeconds(now), nextUpdate: Math.min(now + lifetime, delegate.notAfter) };
+    const responses = answers.map((answer) => ({ ...answer, ...dates }));
+    const data = { responderKeyHash: delegate.keyHash, producedAt: now, responses, extensions: nonce && [nonce] };
+    const der = encodeOcspResponse(data, delegate);
+    if (key !== undefined && answers.every(({ status }) => status.type !== 'unknown'))
+      recent.set(key, { at: now, der });
+    return der;
+  };
+}
+
+function readQuery(request: Buffer): OcspQuery | undefined {
+  try {
+    return parseOcspRequest(request);
+  } catch (error) {
+    if (error instanceof KeywardError) return undefined;
+    throw error;
+  }
+}

@@ -1,0 +1,73 @@
+import { z } from 'zod';
+import { audit } from '../audit/audit.ts';
+import { KeywardError } from '../errors.ts';
+import { acmePaths } from '../formats/acme.ts';
+import { parseJson } from '../formats/json.ts';
+import { quote, timestamp } from '../formats/text.ts';
+import { accountsAfter, closeAccount, findAccount } from '../store/accounts.ts';
+import { findCredential } from '../store/credentials.ts';
+import { ID_PATTERN } from '../store/ids.ts';
+import { openOrders } from '../store/orders.ts';
+import type { AccountRow } from '../store/schema.ts';
+import { paged } from '../store/statement.ts';
+import type { Session } from './session.ts';
+
+function listingOf({ id, profile, status, contact, credentialId, thumbprint, createdAt }: AccountRow) {
+  const contacts = parseJson(z.array(z.string()), contact, 'the stored contacts');
+  return {
+    id,
+    profile,
+    status,
+    contact: contacts,
+    credential: credentialId,
+    thumbprint,
+    created_at: timestamp(createdAt),
+  };
+}
+
+export async function* listAccounts({ store }: Session, filter: { profile?: string; credential?: string }) {
+  for await (const rows of paged<AccountRow>((last) => accountsAfter(store, { after: last?.id ?? '' }))) {
+    const { profile, credential } = filter;
+    const matches = rows.filter(
+      (row) => (profile ?? row.profile) === row.profile && (credential ?? row.credentialId) === row.credentialId,
+    );
+    if (matches.length > 0) yield matches.map(listingOf);
+  }
+}
+
+/** Takes the id, the account's URL, or `acme:<id>` as the inventory and the audit trail write it. */
+export async function accountNamed({ store }: Session, text: string): Promise<AccountRow> {
+  const id = text.replace(/^.*[:/]/, '').toLowerCase();
+  const row = ID_PATTERN.test(id) ? await findAccount(store, { id }) : undefined;
+  if (row) return row;
+  throw new KeywardError('account_unknown', `no account has the id ${quote(text)}; see \`keyward account list\``);
+}
+
+export async function describeAccount(session: Session, text: string) {
+  const { store, config, clock } = session;
+  const row = await accountNamed(session, text);
+  const credential = row.credentialId === null ? undefined : await findCredential(store, { id: row.credentialId });
+  return {
+    ...listingOf(row),
+    url: config.server.url + acmePaths.account(row.profile, row.id),
+    credential_name: credential?.name ?? null,
+    pending_orders: (await openOrders(store, { accountId: row.id, now: clock() }))?.count ?? 0,
+  };
+}
+
+/** For good. Certificates that the account holds stay valid. */
+export async function deactivateAccount(session: Session, text: string) {
+  const { store, clock, actor } = session;
+  const row = await accountNamed(session, text);
+  await store.write(async (tx) => {
+    if (!(await closeAccount(tx, row)))
+      throw new KeywardError('account_inactive', `the account ${row.id} is already stopped`);
+    await audit(tx, clock(), {
+      event: 'account_deactivated',
+      actor,
+      profile: row.profile,
+      detail: { account: row.id },
+    });
+  });
+  return listingOf({ ...row, status: 'deactivated' });
+}

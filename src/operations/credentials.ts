@@ -1,0 +1,111 @@
+import { randomBytes } from 'node:crypto';
+import { audit } from '../audit/audit.ts';
+import { KeywardError } from '../errors.ts';
+import { printable, quote, timestamp } from '../formats/text.ts';
+import { parsePattern } from '../policy/patterns.ts';
+import { readSealKey, seal, statements } from '../seals/seals.ts';
+import { secretBox } from '../secrets/secrets.ts';
+import { revokeAccountsOf } from '../store/accounts.ts';
+import {
+  credentialStatus,
+  credentialsAfter,
+  findCredential,
+  insertCredential,
+  markCredentialRevoked,
+  type Scope,
+  scopeOf,
+} from '../store/credentials.ts';
+import { ID_PATTERN, newId, timeOfId } from '../store/ids.ts';
+import type { CredentialRow } from '../store/schema.ts';
+import { paged } from '../store/statement.ts';
+import { profileNamed, type Session } from './session.ts';
+
+export const credentialKinds = ['eab'] as const;
+
+export interface NewCredential {
+  kind: CredentialRow['kind'];
+  name: string;
+  profile?: string;
+  allow?: string[];
+  lifetime?: number;
+  singleUse?: boolean;
+}
+
+function listingOf(row: CredentialRow, now: number) {
+  return {
+    id: row.id,
+    kind: row.kind,
+    name: row.name,
+    profile: row.profile,
+    status: credentialStatus(row, now),
+    ...scopeOf(row),
+    single_use: row.singleUse === 1,
+    created_at: timestamp(timeOfId(row.id)),
+    expires_at: row.expiresAt === null ? null : timestamp(row.expiresAt),
+  };
+}
+
+/** 256 bits, in base64url. It never starts with a hyphen, which a command line would take for an option. */
+function newSecret(): string {
+  const secret = randomBytes(32).toString('base64url');
+  return secret.startsWith('-') ? newSecret() : secret;
+}
+
+/** The secret is returned here, and never again. */
+export async function createCredential({ config, store, clock, actor }: Session, wanted: NewCredential) {
+  const { kind, name, lifetime } = wanted;
+  if (name.trim() === '' || name.length > 100 || printable(name) !== name) {
+    throw new KeywardError(
+      'option_invalid',
+      `${quote(name)} cannot name a credential; use 1 to 100 visible characters`,
+    );
+  }
+  const profile = profileNamed(config, wanted.profile).name;
+  const scope: Scope = { allow: (wanted.allow ?? []).map((text) => parsePattern(text).text) };
+  const now = clock();
+  const id = newId(now);
+  const secret = newSecret();
+  const sealed = {
+    id,
+    kind,
+    name,
+    profile,
+    scope: JSON.stringify(scope),
+    secret: secretBox(config.paths, 'acme').encrypt(secret, id),
+    singleUse: wanted.singleUse ? 1 : 0,
+    expiresAt: lifetime === undefined ? null : now + lifetime,
+  };
+  const mac = seal(readSealKey(config.paths, 'operator'), statements.credential(sealed));
+  const row: CredentialRow = { ...sealed, usedBy: null, revokedAt: null, seal: mac };
+  const listing = listingOf(row, now);
+  await store.write(async (tx) => {
+    await insertCredential(tx, row);
+    const { status: _, created_at: __, ...detail } = listing;
+    await audit(tx, now, { event: 'credential_created', actor, profile, detail });
+  });
+  return { ...listing, secret };
+}
+
+export async function* listCredentials({ store, clock }: Session) {
+  for await (const rows of paged<CredentialRow>((last) => credentialsAfter(store, { after: last?.id ?? '' }))) {
+    yield rows.map((row) => listingOf(row, clock()));
+  }
+}
+
+/** Stops every account that the credential is bound to. Certificates that they hold stay valid. */
+export function revokeCredential({ store, clock, actor }: Session, id: string) {
+  return store.write(async (tx) => {
+    const now = clock();
+    const row = ID_PATTERN.test(id) ? await findCredential(tx, { id }) : undefined;
+    if (!row)
+      throw new KeywardError(
+        'credential_unknown',
+        `no credential has the id ${quote(id)}; see \`keyward credential list\``,
+      );
+    if (!(await markCredentialRevoked(tx, { id, now })))
+      throw new KeywardError('already_revoked', `the credential ${id} is already revoked`);
+    await revokeAccountsOf(tx, { credentialId: id });
+    await audit(tx, now, { event: 'credential_revoked', actor, profile: row.profile, detail: { id, name: row.name } });
+    return listingOf({ ...row, revokedAt: now }, now);
+  });
+}

@@ -1,0 +1,52 @@
+import { z } from 'zod';
+import type { Profile } from '../config/config.ts';
+import { KeywardError, messageOf } from '../errors.ts';
+import { readSecret } from '../files.ts';
+import { parseJson } from '../formats/json.ts';
+import { printable } from '../formats/text.ts';
+import { agentTrusting, sendHttp } from '../network/http-client.ts';
+import { refuse } from '../policy/refusal.ts';
+import { runScript } from '../subprocess.ts';
+import type { Applicant, Finding } from './applicant.ts';
+
+type Hook = NonNullable<Profile['hook']>;
+type Ask = (question: object, signal?: AbortSignal) => Promise<string>;
+
+const verdictSchema = z.object({ allow: z.boolean(), reason: z.string().nullish() });
+const MAX_REASON = 500;
+
+/** A hook can only refuse what policy allows. Anything from it but a clear yes is a no. */
+export function openHook(hook: Hook, profile: string, home: string) {
+  const { command, url = '', timeout: timeoutMs, pass_env: passEnv } = hook;
+  const ask: Ask = command
+    ? (question, signal) => runScript({ command, home, timeoutMs, passEnv }, question, signal)
+    : webhook(url, hook);
+
+  return async (applicant: Applicant, signal?: AbortSignal): Promise<Finding | undefined> => {
+    const { protocol, requester, credential = null, address = null, template, names } = applicant;
+    try {
+      const answer = await ask({ profile, protocol, requester, credential, address, template, names }, signal);
+      const { allow, reason } = parseJson(verdictSchema, answer, "the hook's answer");
+      const why = reason ? `: ${printable(reason.slice(0, MAX_REASON))}` : '';
+      return allow ? undefined : refuse('hook_refused', `the policy hook refused${why}`);
+    } catch (error) {
+      return {
+        ...refuse('hook_failed', "the policy hook gave no answer; the CA's log has the cause"),
+        cause: messageOf(error),
+      };
+    }
+  };
+}
+
+function webhook(url: string, { token_file, ca_cert, timeout }: Hook): Ask {
+  const agent = agentTrusting(ca_cert);
+  const token = token_file && readSecret(token_file, "the hook's token");
+  const headers = { 'content-type': 'application/json', ...(token && { authorization: `Bearer ${token}` }) };
+  return async (question, signal) => {
+    const request = { method: 'POST', headers, body: JSON.stringify(question), agent, timeoutMs: timeout, signal };
+    const { status, body } = await sendHttp(url, request);
+    if (status !== 200)
+      throw new KeywardError('hook_failed', `${new URL(url).origin} answered with the status ${status}`);
+    return body.toString();
+  };
+}

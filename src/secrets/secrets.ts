@@ -1,0 +1,57 @@
+// A MAC secret has to be recoverable, so the database holds it encrypted. Each protocol has its own key, which only
+// its front, the worker and operators read.
+import { createCipheriv, createDecipheriv, type KeyObject, randomBytes } from 'node:crypto';
+import { join } from 'node:path';
+import type { Paths } from '../config/paths.ts';
+import { KeywardError } from '../errors.ts';
+import { createSymmetricKey, readSymmetricKey } from '../symmetric-key.ts';
+
+const owners = ['acme', 'cmp'] as const;
+export type SecretOwner = (typeof owners)[number];
+
+const CIPHER = 'aes-256-gcm';
+const IV_BYTES = 12;
+const TAG_BYTES = 16;
+
+const fileOf = (paths: Paths, owner: SecretOwner) => join(paths.secretKeys, `${owner}.key`);
+
+export function createSecretKeys(paths: Paths): void {
+  for (const owner of owners) createSymmetricKey(fileOf(paths, owner));
+}
+
+export type SecretBox = ReturnType<typeof secretBox>;
+
+/** The key is read on first use, so a process that never meets a credential does not need it. */
+export function secretBox(paths: Paths, owner: SecretOwner) {
+  const file = fileOf(paths, owner);
+  let loaded: KeyObject | undefined;
+
+  function key(): KeyObject {
+    loaded ??= readSymmetricKey(file, `the key of ${owner} credentials`);
+    return loaded;
+  }
+
+  return {
+    /** `id` is that of the row, so that a ciphertext cannot be moved to another. */
+    encrypt(secret: string, id: string): string {
+      const iv = randomBytes(IV_BYTES);
+      const cipher = createCipheriv(CIPHER, key(), iv).setAAD(Buffer.from(id));
+      return Buffer.concat([iv, cipher.update(secret), cipher.final(), cipher.getAuthTag()]).toString('base64url');
+    },
+
+    decrypt(stored: string, id: string): string {
+      const secretKey = key();
+      const bytes = Buffer.from(stored, 'base64url');
+      try {
+        const decipher = createDecipheriv(CIPHER, secretKey, bytes.subarray(0, IV_BYTES), { authTagLength: TAG_BYTES });
+        decipher.setAAD(Buffer.from(id)).setAuthTag(bytes.subarray(-TAG_BYTES));
+        return Buffer.concat([decipher.update(bytes.subarray(IV_BYTES, -TAG_BYTES)), decipher.final()]).toString();
+      } catch {
+        throw new KeywardError(
+          'secret_unreadable',
+          `the secret of the credential ${id} was not encrypted with ${file}`,
+        );
+      }
+    },
+  };
+}

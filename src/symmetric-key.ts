@@ -1,0 +1,14 @@
+// A 256-bit key in a file, as hex.
+import { createSecretKey, type KeyObject, randomBytes } from 'node:crypto';
+import { KeywardError } from './errors.ts';
+import { createOnce, readSecret, SECRET } from './files.ts';
+
+export function createSymmetricKey(file: string): void {
+  createOnce(file, SECRET, () => `${randomBytes(32).toString('hex')}\n`);
+}
+
+export function readSymmetricKey(file: string, what: string): KeyObject {
+  const hex = readSecret(file, what);
+  if (/^[0-9a-f]{64}$/i.test(hex)) return createSecretKey(hex, 'hex');
+  throw new KeywardError('key_invalid', `${file} does not hold 64 hex digits; restore it from a backup`);
+}
