@@ -16,6 +16,17 @@ export default defineConfig({
         },
       },
       { test: { ...shared, name: 'interop', include: ['test/interop/**/*.test.ts'], testTimeout: 120_000 } },
+      {
+        test: {
+          ...shared,
+          env: { ...shared.env },
+          name: 'postgres',
+          globalSetup: 'test/support/postgres-setup.ts',
+          include: ['test/{acme,worker,store,operations,server}/**/*.test.ts'],
+          exclude: ['test/store/sqlite*', '**/first-run*'],
+          testTimeout: 60_000,
+        },
+      },
     ],
   },
 });

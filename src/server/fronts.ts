@@ -2,6 +2,7 @@
 import type { Config } from '../config/config.ts';
 import { messageOf } from '../errors.ts';
 import { MINUTE, SECOND } from '../formats/duration.ts';
+import { readCertificates } from '../issuer-info/authority.ts';
 import { createIssuerInfo } from '../issuer-info/issuer-info.ts';
 import { repeat } from '../repeat.ts';
 import type { Runtime } from '../runtime.ts';
@@ -14,7 +15,7 @@ import type { Part } from './part.ts';
 import type { Role } from './roles.ts';
 
 export async function startFronts(runtime: Runtime, first: Config, roles: Role[]): Promise<Part> {
-  const { store, clock, log } = runtime;
+  const { store, clock, log, metrics } = runtime;
   const bindings = bindingsFor(first, roles);
   const needsIdentity = bindings.some(({ tls }) => tls);
   const issuerInfo = createIssuerInfo(store, clock);
@@ -44,6 +45,9 @@ export async function startFronts(runtime: Runtime, first: Config, roles: Role[]
     const next = own ?? (await issued?.(config));
     if (!next || next.cert === identity?.cert || config !== current.config) return;
     identity = next;
+    const [{ notAfter }] = readCertificates(Buffer.from(next.cert));
+    metrics.listenerNotAfter.reset();
+    metrics.listenerNotAfter.set({ source: own ? 'file' : 'ca' }, notAfter / 1000);
     for (const listener of listeners) listener.setIdentity(next);
     log.info({ event: 'listener_certificate_loaded' }, 'the listeners have their certificate');
   }

@@ -5,12 +5,13 @@ import { crlStates } from '../store/authorities.ts';
 import { timeOfId } from '../store/ids.ts';
 import { jobKinds, queueSummary } from '../store/jobs.ts';
 import { liveWorkers } from '../store/workers.ts';
+import { promptly } from './health-routes.ts';
 
 export function serveMetrics(app: FastifyInstance, runtime: Runtime, issuerInfo: IssuerInfo): void {
   const { registry, databaseUp } = runtime.metrics;
   app.get('/metrics', { config: { protocol: 'health' } }, async (_, reply) => {
     // The process's own counters matter most when the database is down, so the scrape still succeeds.
-    await readGauges(runtime, issuerInfo).then(
+    await promptly(readGauges(runtime, issuerInfo)).then(
       () => databaseUp.set(1),
       () => databaseUp.set(0),
     );

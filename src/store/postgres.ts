@@ -1,5 +1,6 @@
 import pg from 'pg';
-import { codeOf } from '../errors.ts';
+import { parseIntoClientConfig } from 'pg-connection-string';
+import { codeOf, KeywardError, messageOf } from '../errors.ts';
 import { listenForSignals, notification } from './postgres-listener.ts';
 import { type Channel, createSignals } from './signals.ts';
 import { type Sql, type Store, type Transaction, unavailable } from './store.ts';
@@ -28,10 +29,22 @@ export function openPostgres(settings: PostgresSettings): Store {
   async function attempt<T>(work: (tx: Transaction) => Promise<T>): Promise<T> {
     const client = await pool.connect().catch(rethrow);
     const raised: [Channel, string][] = [];
-    // The connection is pipelined, so `begin` travels with the first statement, and notifications with `commit`.
-    const begun = client.query('begin');
-    const send = (sql: Sql) => Promise.all([begun, client.query(sql)]).then(([, result]) => result, rethrow);
-    begun.catch(() => {});
+    let begun: Promise<unknown> | undefined;
+    let over = false;
+
+    // The connection is pipelined, and what is sent in one tick leaves in one packet. So `begin` travels with the
+    // first statement, notifications with `commit`, and statements that are awaited together share a round trip.
+    async function send(sql: Sql): Promise<pg.QueryResult> {
+      // When one branch of the work fails, another may still be running. Its statements must not outlive the rollback.
+      if (over) throw new Error('the transaction is over');
+      const { stream } = client.connection;
+      stream.cork();
+      process.nextTick(() => stream.uncork());
+      // Named, because the queries rely on it whatever the server's default is.
+      begun ??= client.query('begin isolation level read committed');
+      return Promise.all([begun, client.query(sql)]).then(([, result]) => result, rethrow);
+    }
+
     try {
       const result = await work({
         dialect: 'postgres',
@@ -41,13 +54,16 @@ export function openPostgres(settings: PostgresSettings): Store {
       });
       const unheard = raised.filter(([channel, key]) => !signals.heard(channel, key));
       const notified = unheard.map(([channel, key]) => send(notification(channel, key)));
-      const [commit] = await Promise.all([send({ text: 'commit', values: [] }), ...notified]);
+      const committed = send({ text: 'commit', values: [] });
+      over = true;
+      const [commit] = await Promise.all([committed, ...notified]);
       // PostgreSQL answers a commit after a failed statement with a rollback, and no error.
       if (commit.command !== 'COMMIT') throw new Error('the transaction was rolled back');
       client.release();
       for (const [channel, key] of raised) signals.deliver(channel, key);
       return result;
     } catch (error) {
+      over = true;
       await client.query('rollback').then(
         () => client.release(),
         () => client.release(true),
@@ -80,12 +96,13 @@ function connectionFor({ url, password }: PostgresSettings): pg.ClientConfig {
   // Our 64-bit columns hold times and counts, all far below 2^53.
   types.setTypeParser(pg.types.builtins.INT8, Number);
   return {
-    // What the URL says wins over any other option, even when it is silent, so the password goes into it.
-    connectionString:
-      password === undefined ? url : `${url}${url.includes('?') ? '&' : '?'}password=${encodeURIComponent(password)}`,
     application_name: 'keyward',
+    ...parseUrl(url),
+    ...(password !== undefined && { password }),
     pipeline: true,
     keepAlive: true,
+    // The system's default of two hours would leave a listener deaf for that long after a failover.
+    keepAliveInitialDelayMillis: 10_000,
     connectionTimeoutMillis: CONNECT_TIMEOUT_MS,
     statement_timeout: STATEMENT_TIMEOUT_MS,
     query_timeout: STATEMENT_TIMEOUT_MS + CONNECT_TIMEOUT_MS,
@@ -95,9 +112,27 @@ function connectionFor({ url, password }: PostgresSettings): pg.ClientConfig {
   };
 }
 
+/** Once, and not for each connection: the URL can name files, and one that goes missing must not stop a reconnection. */
+function parseUrl(url: string): pg.ClientConfig {
+  try {
+    return parseIntoClientConfig(url);
+  } catch (error) {
+    const fix = 'check the files that it names, and percent-encode any of / ? # @ in a password';
+    throw new KeywardError('config_invalid', `the PostgreSQL URL cannot be used: ${messageOf(error)}; ${fix}`);
+  }
+}
+
+/** Names a database without its credentials, for messages. */
+export function describeDatabase(url: string): string {
+  const { host, port, database } = parseUrl(url);
+  return `${host || 'localhost'}:${port ?? 5432}/${database ?? ''}`;
+}
+
 /** SQLSTATE classes for connection, authorization, read-only, missing database, resources, operator and system. */
 const OUTAGE = /^(08|28|25006|25P03|3D|53|57|58)/;
 
 function rethrow(error: unknown): never {
-  throw error instanceof pg.DatabaseError && !OUTAGE.test(error.code ?? '') ? error : unavailable(error);
+  if (error instanceof pg.DatabaseError && !OUTAGE.test(error.code ?? '')) throw error;
+  // A host with several addresses fails with one error for each, and no message of its own.
+  throw unavailable(error instanceof AggregateError ? error.errors[0] : error);
 }

@@ -14,6 +14,28 @@ export function createMetrics(roles: readonly string[]) {
     labelNames,
     registers: [registry],
   });
+  // prom-client's own process metrics sample the event loop every 10 ms, which an idle process should not pay for.
+  new Gauge({
+    name: 'process_resident_memory_bytes',
+    help: 'Resident memory.',
+    registers: [registry],
+    collect() {
+      this.set(process.memoryUsage.rss());
+    },
+  });
+  new Counter({
+    name: 'process_cpu_seconds_total',
+    help: 'User and system CPU time.',
+    registers: [registry],
+    collect() {
+      const { user, system } = process.cpuUsage();
+      this.reset();
+      this.inc((user + system) / 1e6);
+    },
+  });
+  const reloads = new Counter(about('reloads_total', 'Attempts to reload the configuration.', 'outcome'));
+  // Prometheus sees no increase in a series that is born at one.
+  for (const outcome of ['applied', 'refused']) reloads.inc({ outcome }, 0);
   return {
     registry,
     httpRequests: new Histogram({
@@ -27,7 +49,10 @@ export function createMetrics(roles: readonly string[]) {
     validations: new Counter(about('validations_total', 'ACME challenges tried.', 'challenge', 'outcome')),
     jobs: new Counter(about('jobs_total', 'Attempts at jobs.', 'kind', 'outcome')),
     signerErrors: new Counter(about('signer_errors_total', 'Signatures that could not be made.', 'issuer')),
-    reloads: new Counter(about('reloads_total', 'Attempts to reload the configuration.', 'outcome')),
+    reloads,
+    listenerNotAfter: new Gauge(
+      about('listener_certificate_not_after_seconds', "When the listeners' certificate expires.", 'source'),
+    ),
     databaseUp: new Gauge(about('database_up', 'Whether the database answered this scrape.')),
     workers: new Gauge(about('workers', 'Workers that are alive, in the whole deployment.')),
     queueDepth: new Gauge(about('queue_depth', 'Jobs that are waiting or running.', 'kind')),
