@@ -61,7 +61,7 @@ export function openSqlite(path: string): Store {
       const raised: [Channel, string][] = [];
       command('savepoint write');
       try {
-        answers.push(await write.run(transaction(raised)));
+        answers.push(await inTransaction(write, raised));
       } catch (error) {
         if (isOutage(error) || !db.inTransaction) throw error;
         command('rollback to write');
@@ -80,13 +80,23 @@ export function openSqlite(path: string): Store {
     for (const channel of unheard) doorbell.ring(channel);
   }
 
-  function transaction(raised: [Channel, string][]): Transaction {
-    return {
-      dialect: 'sqlite',
-      select: async (sql) => statement(sql).all(sql.values),
-      change: async (sql) => statement(sql).run(sql.values).changes,
-      signal: (channel, key) => void raised.push([channel, key]),
-    };
+  /** When one branch of a `Promise.all` fails the others run on, and must not write into what follows the rollback. */
+  async function inTransaction(write: Write, raised: [Channel, string][]): Promise<() => void> {
+    let ended = false;
+    function whileOpen(sql: Sql): Database.Statement {
+      if (ended) throw new Error('the transaction has ended');
+      return statement(sql);
+    }
+    try {
+      return await write.run({
+        dialect: 'sqlite',
+        select: async (sql) => whileOpen(sql).all(sql.values),
+        change: async (sql) => whileOpen(sql).run(sql.values).changes,
+        signal: (channel, key) => void raised.push([channel, key]),
+      });
+    } finally {
+      ended = true;
+    }
   }
 
   async function flush(): Promise<void> {

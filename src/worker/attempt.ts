@@ -1,5 +1,5 @@
 // One attempt at one claimed job.
-import { KeywardError, messageOf } from '../errors.ts';
+import { codeOf, KeywardError, messageOf } from '../errors.ts';
 import { SECOND } from '../formats/duration.ts';
 import { finishJob, releaseJob } from '../store/jobs.ts';
 import type { JobRow } from '../store/schema.ts';
@@ -7,12 +7,13 @@ import type { Job, JobHandler } from './jobs/job.ts';
 import type { Worker } from './worker.ts';
 
 const MAX_BACKOFF = 10 * SECOND;
+const CLAIM_LOST = 'job_claim_lost';
 
 export async function attemptJob(row: JobRow, handler: JobHandler, worker: Worker, signal: AbortSignal): Promise<void> {
   let settled = false;
   const settle: Job['settle'] = async (work) => {
     const result = await worker.store.write(async (tx) => {
-      if (!(await finishJob(tx, row))) throw new KeywardError('job_claim_lost', 'the job has passed to another worker');
+      if (!(await finishJob(tx, row))) throw new KeywardError(CLAIM_LOST, 'the job has passed to another worker');
       tx.signal('settled', row.id);
       return work(tx);
     });
@@ -26,7 +27,11 @@ export async function attemptJob(row: JobRow, handler: JobHandler, worker: Worke
     if (!settled) await settle(async () => {});
     worker.metrics.jobs.inc({ kind: row.kind, outcome: 'done' });
   } catch (error) {
-    await (signal.aborted ? handBack(row, worker) : retryOrFail(row, handler, worker, error));
+    if (codeOf(error) === CLAIM_LOST) {
+      worker.log.warn({ event: CLAIM_LOST, request_id: row.traceId, job: row.id, kind: row.kind }, messageOf(error));
+    } else {
+      await (signal.aborted ? handBack(row, worker) : retryOrFail(row, handler, worker, error));
+    }
   }
 }
 

@@ -1,0 +1,73 @@
+import { writeFileSync } from 'node:fs';
+import Database from 'better-sqlite3';
+import { expect, onTestFinished, test } from 'vitest';
+import { openSqlite } from '../../src/store/sqlite.ts';
+import type { Transaction } from '../../src/store/store.ts';
+import { gate, notes, put, twoStores } from './fixture.ts';
+
+const sqlite = () => twoStores(Promise.resolve({}));
+const run = (tx: Transaction, text: string) => tx.change({ text, values: [] });
+
+test('commits are synced to a write-ahead log', async () => {
+  const { store } = await sqlite();
+  expect(await store.select({ text: 'pragma journal_mode', values: [] })).toEqual([{ journal_mode: 'wal' }]);
+  expect(await store.select({ text: 'pragma synchronous', values: [] })).toEqual([{ synchronous: 2 }]);
+});
+
+test('writes that arrive together share one commit', async () => {
+  const { store, other } = await sqlite();
+  const [, seenMidway] = await Promise.all([store.write((tx) => put(tx, 'a')), store.write(() => notes(other))]);
+  expect(seenMidway).toEqual([]);
+  expect(await notes(other)).toEqual(['a']);
+});
+
+test('when the commit fails, every write in it is refused, and later ones succeed', async () => {
+  const { store } = await sqlite();
+  await store.write((tx) => run(tx, 'create table child (name text references meta deferrable initially deferred)'));
+  const results = await Promise.allSettled([
+    store.write((tx) => put(tx, 'a')),
+    store.write((tx) => run(tx, "insert into child values ('orphan')")),
+  ]);
+  expect(results).toMatchObject([{ reason: { code: 'store_unavailable' } }, { reason: { code: 'store_unavailable' } }]);
+  await store.write((tx) => put(tx, 'b'));
+  expect(await notes(store)).toEqual(['b']);
+});
+
+test('a branch that outlives its failed write can change nothing', async () => {
+  const { store } = await sqlite();
+  const late = gate();
+  let straggler: Promise<unknown> = Promise.resolve();
+  const write = store.write((tx) => {
+    straggler = late.opened.then(() => put(tx, 'late'));
+    return Promise.all([straggler, Promise.reject(new Error('no'))]);
+  });
+  await expect(write).rejects.toThrow('no');
+  late.open();
+  await expect(straggler).rejects.toThrow('has ended');
+  expect(await notes(store)).toEqual([]);
+});
+
+test('a write waits for the lock of another process, while reads go on', async () => {
+  const { store, config } = await sqlite();
+  const rival = new Database(config.paths.database);
+  onTestFinished(() => void rival.close());
+  rival.exec('begin immediate');
+  const write = store.write((tx) => put(tx, 'a'));
+  await new Promise(setImmediate);
+  expect(await notes(store)).toEqual([]);
+  rival.exec('commit');
+  expect(await write).toBe(true);
+});
+
+test('closing finishes the writes in hand, and refuses later ones', async () => {
+  const { store, other } = await sqlite();
+  await Promise.all([store.write((tx) => put(tx, 'a')), store.close()]);
+  expect(await notes(other)).toEqual(['a']);
+  await expect(store.write((tx) => put(tx, 'b'))).rejects.toMatchObject({ code: 'store_unavailable' });
+});
+
+test('a file that is no database is named in the error', async () => {
+  const path = `${(await sqlite()).config.paths.database}.txt`;
+  writeFileSync(path, 'some text '.repeat(100));
+  expect(() => openSqlite(path)).toThrow(`cannot open the database ${path}`);
+});
