@@ -17,8 +17,7 @@ export function applyEnvironment(settings: TomlTable, environment: Environment):
       const fix = 'see docs/configuration.md for the keys, or unset the variable';
       throw new KeywardError('config_invalid', `${variable}: there is no setting ${path.join('.')}; ${fix}`);
     }
-    assign(settings, path, read(text, setting));
-    sources.set(path.join('.'), variable);
+    sources.set(assign(settings, path, read(text, setting)).join('.'), variable);
   }
   return sources;
 }
@@ -36,13 +35,16 @@ function read(text: string, setting: Outline): TomlValue {
   }
 }
 
-function assign(table: TomlTable, [key = '', ...rest]: string[], value: TomlValue): void {
+/** Returns the path as the file spells it: a variable's name cannot hold "-", so "_" stands for that too. */
+function assign(table: TomlTable, [word = '', ...rest]: string[], value: TomlValue): string[] {
+  const hyphenated = Object.keys(table).find((name) => name.replaceAll('-', '_') === word);
+  const key = Object.hasOwn(table, word) ? word : (hyphenated ?? word);
   if (rest.length === 0) {
     table[key] = value;
-    return;
+    return [key];
   }
   const child = Object.hasOwn(table, key) ? table[key] : undefined;
   const inner = typeof child === 'object' && !Array.isArray(child) && !(child instanceof Date) ? child : {};
   table[key] = inner;
-  assign(inner, rest, value);
+  return [key, ...assign(inner, rest, value)];
 }

@@ -12,7 +12,10 @@ import { parseToml } from './toml.ts';
 
 export function loadConfig(file: string, environment: Environment): Config {
   if (!existsSync(file)) {
-    const fix = 'run `keyward init` to create a CA here, or name its configuration with --config';
+    const { data, rootCertificate } = pathsFor(file);
+    const fix = existsSync(rootCertificate)
+      ? `${data} holds a CA; restore its configuration, or name it with --config`
+      : 'run `keyward init` to create a CA here, or name its configuration with --config';
     throw new KeywardError('config_missing', `${file} does not exist; ${fix}`);
   }
   return parseConfig(readInput(file, 'the configuration'), file, environment);

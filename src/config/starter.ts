@@ -46,8 +46,9 @@ function publicAddresses(text: string): string {
   const host = hostOf(url);
   const [loopback, everywhere] = host.includes(':') ? ['[::1]', '[::]'] : ['127.0.0.1', '0.0.0.0'];
   const bind = isLoopbackHost(host) ? (host.startsWith('127.') ? host : loopback) : everywhere;
+  const port = new URL(url).port || '443';
   return `url = "${url}"
-listen = "${bind}:${new URL(url).port || 443}"
+listen = "${bind}:${port}"
 # CRLs are served here, and certificates carry this port. Keep it reachable for as long as they live.
-plain_listen = "${bind}:8080"`;
+plain_listen = "${bind}:${port === '8080' ? 8081 : 8080}"`;
 }
