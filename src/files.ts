@@ -1,14 +1,15 @@
 // Reading what an operator names, and writing what must survive a crash.
 import { randomUUID } from 'node:crypto';
 import * as fs from 'node:fs';
-import { dirname } from 'node:path';
+import { dirname, join } from 'node:path';
 import { codeOf, KeywardError, messageOf } from './errors.ts';
 
 export const SECRET = 0o600;
 export const PUBLIC = 0o644;
+export const STANDARD_INPUT = '/dev/stdin';
 const MAX_INPUT_BYTES = 1024 * 1024;
 
-function fileError(action: string, path: string, error: unknown): KeywardError {
+export function fileError(action: string, path: string, error: unknown): KeywardError {
   const reason = /^[A-Z]+: ([^,]+)/.exec(messageOf(error))?.[1] ?? messageOf(error);
   return new KeywardError('file_error', `cannot ${action} ${path}: ${reason}`, { cause: error });
 }
@@ -16,7 +17,8 @@ function fileError(action: string, path: string, error: unknown): KeywardError {
 /** Reads a small file, or a pipe. `what` names it in errors, as in "the CSR". */
 export function readInput(path: string, what: string): Buffer {
   try {
-    const file = fs.openSync(path, 'r');
+    // Opening it anew fails when it is a socket, which is what Node gives its child processes.
+    const file = path === STANDARD_INPUT ? 0 : fs.openSync(path, 'r');
     try {
       const bytes = Buffer.alloc(MAX_INPUT_BYTES + 1);
       for (let length = 0; length <= MAX_INPUT_BYTES; ) {
@@ -26,7 +28,7 @@ export function readInput(path: string, what: string): Buffer {
       }
       throw new Error('it is larger than 1 MiB');
     } finally {
-      fs.closeSync(file);
+      if (path !== STANDARD_INPUT) fs.closeSync(file);
     }
   } catch (error) {
     throw fileError(`read ${what} at`, path, error);
@@ -62,7 +64,7 @@ export function createOnce(path: string, mode: number, make: () => string | Buff
 
 function publish(path: string, content: string | Buffer, mode: number, move: (from: string, to: string) => void): void {
   const folder = dirname(path);
-  const draft = `${path}.${randomUUID()}.tmp`;
+  const draft = join(folder, `.${randomUUID()}.tmp`);
   try {
     fs.mkdirSync(dirname(folder), { recursive: true });
     fs.mkdirSync(folder, { recursive: true, mode: mode === SECRET ? 0o700 : 0o755 });

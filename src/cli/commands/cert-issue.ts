@@ -1,8 +1,8 @@
-import { accessSync, constants, existsSync, statSync } from 'node:fs';
+import { accessSync, constants, realpathSync, statSync } from 'node:fs';
 import { dirname, resolve } from 'node:path';
 import { keyTypes } from '../../config/schema.ts';
 import { KeywardError, messageOf } from '../../errors.ts';
-import { PUBLIC, readInput, replaceFile, SECRET } from '../../files.ts';
+import { fileError, PUBLIC, readInput, replaceFile, SECRET, STANDARD_INPUT } from '../../files.ts';
 import { type Csr, createCsr, parseCsr } from '../../formats/csr.ts';
 import { generateKey } from '../../formats/keys.ts';
 import { type Name, parseName } from '../../formats/names.ts';
@@ -35,10 +35,10 @@ export async function run(options: Options, given: string[]): Promise<void> {
   const [first] = names;
   if (!first) throw misuse('name at least one DNS name or IP address, as in `keyward cert issue db.internal`');
 
-  const out = resolve(options.out ?? `${first.value.replace('*', '_wildcard').replaceAll(':', '-')}.crt`);
-  const keyOut = key && resolve(options.keyOut ?? `${out.replace(/\.(crt|pem|cer)$/, '')}.key`);
+  const named = options.out ?? `${first.value.replace('*', '_wildcard').replaceAll(':', '-')}.crt`;
+  const out = destination(named, options.force);
+  const keyOut = key && destination(options.keyOut ?? `${named.replace(/\.(crt|pem|cer)$/, '')}.key`, options.force);
   if (keyOut === out) throw misuse('--out and --key-out name the same file');
-  for (const file of keyOut ? [out, keyOut] : [out]) requireWritable(file, options.force);
 
   await withSession(options, async (session) => {
     const { profile, template } = options;
@@ -64,7 +64,7 @@ function subjectKey({ csr: file, keyType, keyOut }: Options) {
   }
   if (keyType !== undefined || keyOut !== undefined)
     throw misuse('with --csr no key is made, so drop --key-type and --key-out');
-  const [der, ...more] = readDer(readInput(file === '-' ? '/dev/stdin' : file, 'the CSR'), [
+  const [der, ...more] = readDer(readInput(file === '-' ? STANDARD_INPUT : file, 'the CSR'), [
     'CERTIFICATE REQUEST',
     'NEW CERTIFICATE REQUEST',
   ]);
@@ -83,14 +83,19 @@ function namesOf(csr: Csr): Name[] {
   }
 }
 
-/** Checked before anything is signed, so that a certificate is not issued with nowhere to go. */
-function requireWritable(file: string, force = false): void {
-  if (existsSync(file) && !(force && statSync(file).isFile())) {
-    throw new KeywardError('file_exists', `${file} exists; name another file, or add --force to replace it`);
-  }
+/** Checked before anything is signed, so that a certificate is not issued with nowhere to go. Links are followed. */
+function destination(name: string, force = false): string {
+  const file = resolve(name);
   try {
-    accessSync(dirname(file), constants.W_OK);
-  } catch {
-    throw new KeywardError('file_error', `cannot write ${file}: its folder is missing, or not writable`);
+    const found = statSync(file, { throwIfNoEntry: false });
+    if (found && !found.isFile()) throw misuse(`${file} is not a regular file; name a file, or use --json to print`);
+    if (found && !force) {
+      throw new KeywardError('file_exists', `${file} exists; name another file, or add --force to replace it`);
+    }
+    const target = found ? realpathSync(file) : file;
+    accessSync(`${dirname(target)}/`, constants.W_OK);
+    return target;
+  } catch (error) {
+    throw error instanceof KeywardError ? error : fileError('write', file, error);
   }
 }
