@@ -2,7 +2,7 @@
 import { readdirSync, readFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 
-const FRONTS = ['acme', 'cmp', 'ssh', 'admin'];
+const FRONTS = ['acme', 'cmp', 'ssh', 'admin', 'ocsp'];
 
 /** From the top. A file may import from its own layer and from those below. */
 const LAYERS = [
@@ -13,18 +13,19 @@ const LAYERS = [
   ['ca', 'client'],
   ['signers', 'plugins', 'aws'],
   ['operations'],
+  ['screening'],
   ['audit', 'issuer-info', 'network', 'seals', 'secrets'],
   ['runtime.ts'],
   ['store', 'telemetry'],
   ['config'],
-  ['files.ts', 'repeat.ts'],
+  ['files.ts', 'repeat.ts', 'subprocess.ts', 'symmetric-key.ts'],
   ['policy'],
   ['formats'],
   ['errors.ts'],
 ];
 
 const CLOSED_TO_FRONTS = [...FRONTS, 'worker', 'issuers', 'signers', 'ca'];
-const OPEN_TO_CLIENTS = /^(client|formats|policy|config|network|plugins|signers|aws|errors\.ts|files\.ts)$/;
+const OPEN_TO_CLIENTS = /^(client|formats|policy|config|network|plugins|signers|aws|(errors|files|subprocess)\.ts)$/;
 /** `serve` assembles the worker, and a client signs with its user's key, never a CA's. */
 const MAY_SIGN = /^(cli\/commands\/(init|serve|doctor|ca-[\w-]+)\.ts$|client\/)/;
 const AWS_CLIENT = /^(@aws-[\w-]+\/|@smithy\/|aws-sdk(\/|$))/;
