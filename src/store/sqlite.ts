@@ -84,7 +84,7 @@ export function openSqlite(path: string): Store {
   async function inTransaction(write: Write, raised: [Channel, string][]): Promise<() => void> {
     let ended = false;
     function whileOpen(sql: Sql): Database.Statement {
-      if (ended) throw new Error('the transaction has ended');
+      if (ended) throw new Error('the transaction is over');
       return statement(sql);
     }
     try {

@@ -3,7 +3,7 @@ import Database from 'better-sqlite3';
 import { expect, onTestFinished, test } from 'vitest';
 import { openSqlite } from '../../src/store/sqlite.ts';
 import type { Transaction } from '../../src/store/store.ts';
-import { gate, notes, put, twoStores } from './fixture.ts';
+import { notes, put, twoStores } from './fixture.ts';
 
 const sqlite = () => twoStores(Promise.resolve({}));
 const run = (tx: Transaction, text: string) => tx.change({ text, values: [] });
@@ -31,20 +31,6 @@ test('when the commit fails, every write in it is refused, and later ones succee
   expect(results).toMatchObject([{ reason: { code: 'store_unavailable' } }, { reason: { code: 'store_unavailable' } }]);
   await store.write((tx) => put(tx, 'b'));
   expect(await notes(store)).toEqual(['b']);
-});
-
-test('a branch that outlives its failed write can change nothing', async () => {
-  const { store } = await sqlite();
-  const late = gate();
-  let straggler: Promise<unknown> = Promise.resolve();
-  const write = store.write((tx) => {
-    straggler = late.opened.then(() => put(tx, 'late'));
-    return Promise.all([straggler, Promise.reject(new Error('no'))]);
-  });
-  await expect(write).rejects.toThrow('no');
-  late.open();
-  await expect(straggler).rejects.toThrow('has ended');
-  expect(await notes(store)).toEqual([]);
 });
 
 test('a write waits for the lock of another process, while reads go on', async () => {

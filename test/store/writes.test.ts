@@ -14,6 +14,20 @@ test('of writes that arrive together, one that fails leaves nothing and harms no
   expect(await notes(other)).toEqual(['a', 'd']);
 });
 
+test('a branch that outlives its failed write can change nothing', async () => {
+  const { store } = await twoStores();
+  const late = gate();
+  let straggler: Promise<unknown> = Promise.resolve();
+  const write = store.write((tx) => {
+    straggler = late.opened.then(() => put(tx, 'late'));
+    return Promise.all([straggler, Promise.reject(new Error('no'))]);
+  });
+  await expect(write).rejects.toThrow('no');
+  late.open();
+  await expect(straggler).rejects.toThrow('is over');
+  expect(await notes(store)).toEqual([]);
+});
+
 test('a write is answered only when another connection can see it', async () => {
   const { store, other } = await twoStores();
   await Promise.all(
