@@ -1,5 +1,5 @@
 import { once } from 'node:events';
-import { createServer as createHttpServer, type RequestListener } from 'node:http';
+import { createServer as createHttpServer, type RequestListener, type ServerResponse } from 'node:http';
 import { createServer as createHttpsServer, Server as HttpsServer } from 'node:https';
 import type { Socket } from 'node:net';
 import { type Address, formatAddress } from '../config/values.ts';
@@ -40,15 +40,16 @@ const tlsSettings = { minVersion: 'TLSv1.2', ecdhCurve: 'X25519:P-256:P-384', ho
 
 export async function listen({ key, address, tls }: Binding, handle: RequestListener): Promise<Listener> {
   const sockets = new Set<Socket>();
-  let inHand = 0;
+  const inHand = new Set<ServerResponse>();
   let onIdle: (() => void) | undefined;
 
-  function finished(): void {
-    if (--inHand === 0) onIdle?.();
+  function finished(this: ServerResponse): void {
+    inHand.delete(this);
+    if (inHand.size === 0) onIdle?.();
   }
 
   const accept: RequestListener = (request, response) => {
-    inHand++;
+    inHand.add(response);
     response.on('close', finished);
     if (onIdle) response.setHeader('connection', 'close');
     handle(request, response);
@@ -79,7 +80,9 @@ export async function listen({ key, address, tls }: Binding, handle: RequestList
         onIdle = resolve;
       });
       server.close();
-      if (inHand > 0) await Promise.race([idle, deadline]);
+      // Or a client would send its next request into a connection that is about to end.
+      for (const response of inHand) if (!response.headersSent) response.setHeader('connection', 'close');
+      if (inHand.size > 0) await Promise.race([idle, deadline]);
       for (const socket of sockets) socket.destroy();
     },
   };

@@ -1,0 +1,36 @@
+#!/bin/sh
+# Gives each role's user the files that it needs, and no others. Run it as root after `keyward init`, and again
+# after any command that adds a key.
+#
+# usage: set-permissions.sh [FOLDER [WORKER_USER [GROUP [ADMIN_GROUP]]]]
+set -eu
+cd "${1:-/var/lib/keyward}"
+worker=${2:-keyward-worker}
+group=${3:-keyward}
+admin_group=${4:-keyward-admin}
+
+if [ ! -d data/keys ]; then
+  echo "$PWD/data/keys does not exist; run \`keyward init\` first" >&2
+  exit 1
+fi
+
+# The configuration holds the policy, so no role may change it.
+chown "$(id -u):$group" . keyward.toml
+chmod 755 .
+chmod 640 keyward.toml
+
+# Keys are closed first, so that they are not open to the group even for a moment.
+chmod -R u=rwX,go= data/keys
+chown -R "$worker:$group" data
+chmod 755 data
+chmod -R u=rwX,go=rX data/ca
+chmod 710 data/keys data/keys/seal data/keys/front
+chmod 640 data/keys/front/listener.key
+chgrp "$admin_group" data/keys/seal/operator.key
+chmod 640 data/keys/seal/operator.key
+
+# SQLite makes and removes its WAL files as whichever user comes first or last, with the database's own mode.
+if [ -d data/db ]; then
+  chmod -R ug=rwX,o= data/db
+  chmod g+s data/db
+fi

@@ -1,0 +1,101 @@
+// Three real processes on one SQLite file, with the permissions that deploy/ sets and the umask of its units.
+import { execFileSync } from 'node:child_process';
+import { chmodSync, existsSync, mkdtempSync, readFileSync, rmSync, statSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { fileURLToPath } from 'node:url';
+import { expect, onTestFinished, test } from 'vitest';
+import lock from '../../package-lock.json' with { type: 'json' };
+import { AcmeClient } from '../support/acme-client.ts';
+import { startHttp01Server } from '../support/challenge-servers.ts';
+import { startDnsServer } from '../support/dns-server.ts';
+import { type Send, send } from '../support/https.ts';
+import { createKeyward } from '../support/keyward-process.ts';
+import { startProgram } from '../support/peers.ts';
+
+const CHECKOUT = fileURLToPath(new URL('../..', import.meta.url));
+const isRoot = process.getuid?.() === 0;
+
+/** Numbers that no account needs to have. The admin's second group is given by setpriv, as its unit would. */
+const ids = { worker: 61_001, acme: 61_002, admin: 61_003, group: 61_000, adminGroup: 61_003 };
+type Role = 'worker' | 'acme' | 'admin';
+
+/** Other users may be unable to read the checkout or this Node, so they get a copy. */
+function install(): { node: string; command: string } {
+  if (!isRoot) return { node: process.execPath, command: join(CHECKOUT, 'dist/keyward.js') };
+  const folder = mkdtempSync(join(tmpdir(), 'keyward-install-'));
+  onTestFinished(() => rmSync(folder, { recursive: true }));
+  const libraries = Object.entries(lock.packages)
+    .filter(([path, entry]) => !('dev' in entry) && !/@aws|@smithy/.test(path) && path !== '')
+    .map(([path]) => path)
+    .filter((path) => existsSync(join(CHECKOUT, path)));
+  execFileSync('cp', ['-RL', '--parents', 'package.json', 'dist', ...libraries, folder], { cwd: CHECKOUT });
+  execFileSync('cp', [process.execPath, join(folder, 'node')]);
+  execFileSync('chmod', ['-R', 'a+rX', folder]);
+  return { node: join(folder, 'node'), command: join(folder, 'dist/keyward.js') };
+}
+
+function become(role: Role): string[] {
+  const groups = role === 'admin' ? `--groups=${ids.adminGroup}` : '--clear-groups';
+  return isRoot ? ['setpriv', `--reuid=${ids[role]}`, `--regid=${ids.group}`, groups] : [];
+}
+
+test('an order becomes valid across three processes, though the fronts cannot read the key', async () => {
+  const [dns, http01] = await Promise.all([startDnsServer(), startHttp01Server()]);
+  const keyward = await createKeyward({
+    KEYWARD_VALIDATION__RESOLVERS: dns.address,
+    KEYWARD_VALIDATION__HTTP_PORT: String(http01.port),
+  });
+  onTestFinished(async () => void (await Promise.all([keyward.close(), dns.close(), http01.close()])));
+  const { node, command } = install();
+  const { folder: cwd, env } = keyward;
+  const as = (role: Role, ...args: string[]) =>
+    startProgram('sh', ['-c', 'umask 007; exec "$@"', 'sh', ...become(role), ...args], { cwd, env });
+  const may = async (role: Role, access: '-r' | '-w', path: string) =>
+    (await as(role, 'test', access, path).exited).code === 0;
+  async function serve(role: Role) {
+    const program = as(role, node, command, 'serve', '--role', role);
+    onTestFinished(async () => void (await program.stop()));
+    await program.waitFor('it was ready', ({ stderr }) => stderr.includes('"server_ready"'));
+    return program;
+  }
+
+  expect((await keyward.run(['init'])).code).toBe(0);
+  const own = [process.getuid?.(), process.getgid?.(), process.getgid?.()];
+  const owners = isRoot ? [ids.worker, ids.group, ids.adminGroup] : own;
+  execFileSync(join(CHECKOUT, 'deploy/set-permissions.sh'), [cwd, ...owners.map(String)]);
+  const [caKey, workerSeal, operatorSeal] = [
+    'data/keys/ca/default-1.key',
+    'data/keys/seal/worker.key',
+    'data/keys/seal/operator.key',
+  ];
+
+  // As root, a front starts first, so that the WAL files are its own and the worker must be able to use them.
+  // Without root there is only one user, so the keys are closed once the worker has read them.
+  const first = await serve(isRoot ? 'acme' : 'worker');
+  if (!isRoot) for (const key of [caKey, workerSeal]) chmodSync(join(cwd, key), 0);
+  const others = await Promise.all([serve(isRoot ? 'worker' : 'acme'), serve('admin')]);
+  for (const role of ['acme', 'admin'] as const) {
+    for (const key of [caKey, workerSeal]) expect(await may(role, '-r', key), `${role} reads ${key}`).toBe(false);
+    for (const suffix of ['', '-wal', '-shm', '-queued', '-settled']) {
+      expect(await may(role, '-w', `data/db/keyward.db${suffix}`), `${role} writes keyward.db${suffix}`).toBe(true);
+    }
+  }
+  if (isRoot) {
+    expect(statSync(join(cwd, 'data/db/keyward.db-shm')).uid).toBe(ids.acme);
+    expect([await may('acme', '-r', operatorSeal), await may('admin', '-r', operatorSeal)]).toEqual([false, true]);
+    for (const path of ['.', 'keyward.toml', 'data', 'data/keys', 'data/ca/default/issuer.toml']) {
+      expect(await may('acme', '-w', path), `acme writes ${path}`).toBe(false);
+    }
+  }
+
+  const ca = readFileSync(keyward.rootPath);
+  const request: Send = (url, options) => send(url, { ca, ...options });
+  const client = await AcmeClient.registered({ url: keyward.url, request, dns, http01 });
+  const { order } = await client.issue(['a.test']);
+  expect(order.status).toBe('valid');
+  expect((await request(`${keyward.adminUrl}/readyz`)).status).toBe(200);
+  const listed = await as('admin', node, command, 'cert', 'list', '--json').exited;
+  expect(listed.stdout, listed.stderr).toContain('a.test');
+  for (const program of [first, ...others]) expect((await program.stop()).code).toBe(0);
+});
