@@ -6,7 +6,9 @@ import { migrate, schemaVersion } from '../../src/store/migrate.ts';
 import { SCHEMA_VERSION } from '../../src/store/migrations.ts';
 import { openPostgres } from '../../src/store/postgres.ts';
 import { ANY_KEY } from '../../src/store/signals.ts';
+import { startCa } from '../support/ca.ts';
 import { createKeyward } from '../support/keyward-process.ts';
+import { metricsListener } from '../support/metrics.ts';
 import { type Postgres, startPostgres } from '../support/postgres.ts';
 
 const patiently = { timeout: 30_000 };
@@ -90,4 +92,17 @@ test('a statement that comes after its transaction has failed changes nothing', 
   await expect(failing).rejects.toThrow('one branch failed');
   await expect(late()).rejects.toThrow('the transaction is over');
   expect(await readMeta(store, 'set_up')).toBeUndefined();
+});
+
+test('probes report a database that has gone silent as down', async () => {
+  const [url, metrics] = await Promise.all([postgres.createDatabase(), metricsListener()]);
+  const ca = await startCa(undefined, { KEYWARD_DATABASE__URL: url, ...metrics.env });
+  onTestFinished(() => ca.close());
+  const probe = () =>
+    Promise.all([ca.request(`${ca.url}/readyz`).then(({ status }) => status), metrics.value('keyward_database_up')]);
+  await open(url).write(async (tx) => {
+    await tx.change({ text: 'lock table meta, crls', values: [] });
+    expect(await probe()).toEqual([503, 0]);
+  });
+  await expect.poll(probe, patiently).toEqual([200, 1]);
 });

@@ -2,11 +2,13 @@ import { copyFileSync, mkdtempSync, readdirSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
+import { searchAudit } from '../../src/audit/audit.ts';
 import { crlStates } from '../../src/store/authorities.ts';
 import { setMeta } from '../../src/store/meta.ts';
 import { SCHEMA_VERSION } from '../../src/store/migrations.ts';
 import { AcmeClient, challengeSchema, json } from '../support/acme-client.ts';
 import { startCa } from '../support/ca.ts';
+import { type Send, send } from '../support/https.ts';
 import { createKeyward, freeListeners } from '../support/keyward-process.ts';
 
 const patiently = { timeout: 20_000 };
@@ -132,4 +134,23 @@ test("a request's id follows its work into a worker elsewhere", async () => {
   const eventsOf = (id: unknown) => ca.logs.filter(({ request_id }) => request_id === id).map(({ event }) => event);
   await expect.poll(() => eventsOf(answered.headers['x-request-id']), patiently).toEqual(['validation_passed']);
   await expect.poll(() => eventsOf(finalized.headers['x-request-id']), patiently).toEqual(['certificate_issued']);
+});
+
+test('behind a proxy that ends TLS, URLs come from the configuration and addresses from the proxy', async () => {
+  const url = 'https://ca.localhost';
+  const ca = await setUp(undefined, {
+    KEYWARD_SERVER__URL: url,
+    KEYWARD_SERVER__TLS: 'false',
+    KEYWARD_SERVER__TRUSTED_PROXIES: '127.0.0.1/32',
+  });
+  const request: Send = (address, options) =>
+    send(address.replace(url, ca.url.replace('https:', 'http:')), {
+      ...options,
+      headers: { ...options?.headers, 'x-forwarded-for': '192.0.2.7' },
+    });
+  const client = await AcmeClient.registered({ url, request, http01: ca.http01 });
+  expect((await client.issue(['127.0.0.1'])).order.certificate).toContain(`${url}/acme/`);
+  await client.placeOrder(['a.example']);
+  const refusals = await searchAudit(ca.store, { event: 'request_refused' }).next();
+  expect(refusals.value).toMatchObject([{ detail: { address: '192.0.2.7' } }]);
 });

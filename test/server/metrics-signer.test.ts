@@ -1,0 +1,31 @@
+import { expect, onTestFinished, test, vi } from 'vitest';
+import type { openSigner } from '../../src/signers/open.ts';
+import { AcmeClient } from '../support/acme-client.ts';
+import { startCa } from '../support/ca.ts';
+import { metricsListener } from '../support/metrics.ts';
+
+const outage = vi.hoisted(() => ({ signatures: 0 }));
+
+// A key in a file cannot be made to fail, so the real signer is wrapped in one that can.
+vi.mock(import('../../src/signers/open.ts'), async (original) => {
+  const real = await original();
+  const failing: typeof openSigner = async (...args) => {
+    const signer = await real.openSigner(...args);
+    return {
+      ...signer,
+      sign: (...input) => (outage.signatures-- > 0 ? Promise.reject(new Error('unplugged')) : signer.sign(...input)),
+    };
+  };
+  return { ...real, openSigner: failing };
+});
+
+test('a signature that fails is counted, and the job is tried again', async () => {
+  const metrics = await metricsListener();
+  const ca = await startCa(undefined, metrics.env);
+  onTestFinished(() => ca.close());
+  const client = await AcmeClient.registered(ca);
+  outage.signatures = 1;
+  await client.issue(['a.test']);
+  expect(await metrics.value('keyward_signer_errors_total', { issuer: 'default' })).toBe(1);
+  expect(await metrics.value('keyward_jobs_total', { kind: 'issue', outcome: 'retry' })).toBe(1);
+});
