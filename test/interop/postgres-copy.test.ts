@@ -79,7 +79,7 @@ test('a worker will not start on an empty PostgreSQL until the copy is made, whi
     KEYWARD_DATABASE__PASSWORD_FILE: 'password',
   };
   await expect(ca.start(['worker'], env)).rejects.toMatchObject({ code: 'store_not_copied' });
-  expect(JSON.parse((await copy(['--json'], env)).stdout)).toMatchObject({ rows: { certificates: 2, accounts: 1 } });
+  expect(JSON.parse((await copy(['--json'], env)).stdout)).toMatchObject({ rows: { orders: 1, accounts: 1 } });
   expect((await copy([], env)).stderr).toContain('copy_target_not_empty');
   await ca.start(['worker'], env);
 });
