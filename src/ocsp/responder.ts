@@ -41,7 +41,9 @@ export function createResponder({ store, clock }: Runtime, lifetime: number) {
     const answers: { id: CertId; status: CertStatus }[] = [];
     for (const id of ids) answers.push({ id, status: await statusOf(id, authority.id) });
 
-    const key = nonce ? undefined : JSON.stringify(answers.map(({ status }) => status)) + request.toString('base64');
+    // An answer ends with the certificate that it carries, so one is not reused once that has been replaced.
+    const facts = [delegate.notAfter, ...answers.map(({ status }) => status)];
+    const key = nonce ? undefined : JSON.stringify(facts) + request.toString('base64');
     const known = key === undefined ? undefined : recent.get(key);
     if (known && Math.abs(now - known.at) < Math.min(REUSE, lifetime / 10)) return known.der;
 

@@ -10,7 +10,7 @@ import { parsePattern } from '../policy/patterns.ts';
 import { judgeLimitation, judgeName, vouchesFor } from '../policy/rules.ts';
 import type { Applicant } from '../screening/applicant.ts';
 import { screensFor } from '../screening/screen.ts';
-import { findCredential, scopeOf } from '../store/credentials.ts';
+import { credentialStatus, findCredential, scopeOf } from '../store/credentials.ts';
 import { accountNamed } from './accounts.ts';
 import { profileNamed, type Session } from './session.ts';
 
@@ -49,9 +49,11 @@ export async function explainPolicy(session: Session, question: PolicyQuestion) 
   const steps: Step[] = [];
   for (const [rule, caller] of Object.entries({ account, credential })) {
     if (!caller) continue;
-    const status = 'status' in caller ? caller.status : caller.revokedAt === null ? 'valid' : 'revoked';
+    const status = 'status' in caller ? caller.status : credentialStatus(caller, clock());
+    // A credential that has expired or been used admits no new account, but those that it has carry on.
+    const usable = ['valid', 'active', ...(account ? ['used', 'expired'] : [])].includes(status);
     const detail = `${caller.id} is ${status}, in the profile "${caller.profile}"`;
-    steps.push(step(rule, status === 'valid' && caller.profile === profile.name, detail));
+    steps.push(step(rule, usable && caller.profile === profile.name, detail));
   }
   if (profile.require_eab && !credential) steps.push(step('require_eab', false, 'the caller has no EAB credential'));
 

@@ -1,9 +1,10 @@
 import { audit } from '../audit/audit.ts';
 import { KeywardError } from '../errors.ts';
+import { parseSerial } from '../formats/serial.ts';
 import { timestamp } from '../formats/text.ts';
 import { type CertificateFilter, moveRenewal, searchCertificates, statusOf } from '../store/certificates.ts';
 import { certificateBySerial } from './inventory.ts';
-import type { Session } from './session.ts';
+import { profileNamed, type Session } from './session.ts';
 
 export interface EarlyRenewal {
   /** The time over which clients spread their renewals. With none, they renew at once. */
@@ -14,10 +15,12 @@ export interface EarlyRenewal {
 /** Moves the ARI window of valid ACME certificates to now. Returns their serials, a page at a time. */
 export async function* renewEarly(session: Session, selection: string[] | CertificateFilter, renewal: EarlyRenewal) {
   const { store, clock, actor } = session;
+  // A mistyped profile would otherwise look like one with nothing to renew.
+  if (!Array.isArray(selection) && selection.profile !== undefined) profileNamed(session.config, selection.profile);
   const now = clock();
   const window = { renewFrom: now, renewBy: now + (renewal.within ?? 0), renewalUrl: renewal.explanationUrl ?? null };
   const pages = Array.isArray(selection)
-    ? [await Promise.all(selection.map((serial) => renewable(session, serial)))]
+    ? [await Promise.all([...new Set(selection.map(parseSerial))].map((serial) => renewable(session, serial)))]
     : searchCertificates(store, { ...selection, status: 'valid', protocol: 'acme' }, now);
   for await (const rows of pages) {
     const serials = rows.map(({ serial }) => serial);

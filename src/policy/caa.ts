@@ -34,7 +34,7 @@ const OTHER_CA = 'names another CA';
 
 /** A value that does not parse permits nobody (RFC 8659 §4.2). */
 function objectionOf(value: string, { identities, accountUrl, method }: CaaQuestion): string | undefined {
-  const [issuer = '', ...rest] = value.split(';').map((part) => part.trim());
+  const [issuer = '', ...rest] = value.split(';').map((part) => part.replace(/^[ \t]+|[ \t]+$/g, ''));
   if (!identities.includes(issuer.toLowerCase())) return OTHER_CA;
   const parameters = rest.length === 1 && rest[0] === '' ? [] : rest.map((part) => PARAMETER.exec(part));
   if (parameters.includes(null)) return `has the malformed value ${quote(value)}`;

@@ -1,7 +1,7 @@
 import { isIP } from 'node:net';
 import type { Profile } from '../config/config.ts';
 import { codeOf, messageOf } from '../errors.ts';
-import { type Name, parseIpName } from '../formats/names.ts';
+import type { Name } from '../formats/names.ts';
 import { printable } from '../formats/text.ts';
 import type { Dns } from '../network/dns.ts';
 import { covers } from '../policy/patterns.ts';
@@ -9,14 +9,14 @@ import { type Refusal, refuse, refuseNames } from '../policy/refusal.ts';
 
 const MAX_PTR_RECORDS = 20;
 
+/** `client` is an address in its canonical form. */
 export async function checkReverseDns(
   dns: Dns,
-  address: string,
+  client: string,
   names: Name[],
   rules: Profile['access'],
   signal?: AbortSignal,
 ): Promise<Refusal | undefined> {
-  const { value: client } = parseIpName(address);
   let hosts: string[];
   try {
     hosts = await confirmedHosts(dns, client, signal);

@@ -18,6 +18,8 @@ interface Options extends GlobalOptions {
 export function run(options: Options, serials: string[]): Promise<void> {
   const { name, profile, requester, ca: authorityId, explanation: explanationUrl } = options;
   const filter = { name, profile, requester, authorityId };
+  // An unset shell variable must not select every certificate.
+  if (name === '') throw new KeywardError('option_invalid', '--name is empty; to select every certificate, use --all');
   const filtered = options.all === true || Object.values(filter).some((value) => value !== undefined);
   if (filtered === serials.length > 0) {
     throw new KeywardError(

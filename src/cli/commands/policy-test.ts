@@ -10,8 +10,9 @@ export function run(options: GlobalOptions & Omit<PolicyQuestion, 'names'>, give
   const question = {
     ...options,
     names: uniqueNames(given.map(parseName)),
-    address: options.address && parseIpName(options.address).value,
-    challenge: options.challenge && choiceOption('--challenge', options.challenge, challengeTypes),
+    address: options.address === undefined ? undefined : parseIpName(options.address).value,
+    challenge:
+      options.challenge === undefined ? undefined : choiceOption('--challenge', options.challenge, challengeTypes),
   };
   return withSession(options, async (session) => {
     const verdict = await explainPolicy(session, question);
