@@ -7,8 +7,10 @@ import { type Options, parseOptions } from './options.ts';
 import { describeMachine, type Result, renderResults } from './report.ts';
 import type { Target, Workload } from './workload.ts';
 import { acmeOrder } from './workloads/acme-order.ts';
+import { ariLookup } from './workloads/ari.ts';
+import { ocspQuery, ordersUnderOcspFlood } from './workloads/ocsp.ts';
 
-const WORKLOADS: Workload[] = [acmeOrder];
+const WORKLOADS: Workload[] = [acmeOrder, ocspQuery, ariLookup, ordersUnderOcspFlood];
 
 /** One client alone is too little load to bring a server's JIT compiler and pools to their steady state. */
 const FIRST_WARMUP_CLIENTS = 16;
