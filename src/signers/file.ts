@@ -1,21 +1,48 @@
-import type { KeyObject } from 'node:crypto';
+import { resolve } from 'node:path';
 import { createOnce, readInput, SECRET } from '../files.ts';
 import { generateKey, type KeyType, publicKeyOf } from '../formats/keys.ts';
 import { privateKeyPem, readPrivateKey } from '../formats/private-key.ts';
 import { algorithmsFor, signWith } from '../formats/signature.ts';
+import { invalidUri, SignerError, unsupportedAlgorithm } from './errors.ts';
+import { readSecretFrom } from './secret.ts';
 import type { Signer } from './signer.ts';
+import { readAttributes } from './uri.ts';
 
-export function createKeyFile(path: string, type: KeyType): void {
-  createOnce(path, SECRET, () => privateKeyPem(generateKey(type)));
+export function createKeyFile(path: string, type: KeyType, passphrase?: string): void {
+  createOnce(path, SECRET, () => privateKeyPem(generateKey(type), passphrase));
 }
 
-export function openFileSigner(path: string): Signer {
-  const key: KeyObject = readPrivateKey(readInput(path, 'the CA key'), path);
+/** `location` is what follows `file:`. The path is taken as written, so that any folder's name can stand in it. */
+export function openFileSigner(location: string, home: string, create?: KeyType): Signer {
+  const [, name = location, query = ''] = /^(.*?)\?([\w-]+=.*)$/s.exec(location) ?? [];
+  if (name === '') throw invalidUri('file: needs a path');
+  const path = resolve(home, name);
+  const passphrase = readPassphrase(query, home);
+  if (create) createKeyFile(path, create, passphrase);
+
+  const key = readPrivateKey(readInput(path, 'the CA key'), path, passphrase);
   const publicKey = publicKeyOf(key);
+  const algorithms = algorithmsFor(publicKey.type);
+  let closed = false;
   return {
     publicKey,
-    algorithms: algorithmsFor(publicKey.type),
-    sign: async (algorithm, data) => signWith(key, algorithm, data),
-    close: async () => {},
+    algorithms: async () => algorithms,
+    async sign(algorithm, data) {
+      if (closed) throw new SignerError('signer_closed', `the signer for ${path} is closed`);
+      if (!algorithms.includes(algorithm)) throw unsupportedAlgorithm(algorithm, algorithms);
+      return signWith(key, algorithm, data);
+    },
+    async close() {
+      closed = true;
+    },
   };
+}
+
+function readPassphrase(query: string, home: string): string | undefined {
+  const attributes = readAttributes(query, '&', ['passphrase-file', 'passphrase-env']);
+  if (attributes.size > 1) throw invalidUri('give passphrase-file or passphrase-env, not both');
+  const file = attributes.get('passphrase-file')?.toString();
+  const env = attributes.get('passphrase-env')?.toString();
+  if (file !== undefined) return readSecretFrom({ file: resolve(home, file) }, 'the passphrase');
+  return env === undefined ? undefined : readSecretFrom({ env }, 'the passphrase');
 }

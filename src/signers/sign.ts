@@ -6,7 +6,7 @@ export async function signStructure(
   signer: Signer,
   encode: (algorithm: SignatureAlgorithm) => Buffer,
 ): Promise<Buffer> {
-  const [algorithm] = signer.algorithms;
+  const [algorithm] = await signer.algorithms();
   const tbs = encode(algorithm);
   return encodeSigned(tbs, algorithm, await signer.sign(algorithm, tbs));
 }

@@ -1,0 +1,127 @@
+import {
+  GetPublicKeyCommand,
+  KMSClient,
+  KMSServiceException,
+  SignCommand,
+  type SigningAlgorithmSpec,
+} from '@aws-sdk/client-kms';
+import { codeOf } from '../errors.ts';
+import { parsePublicKey } from '../formats/keys.ts';
+import { algorithmsFor, type SignatureAlgorithm } from '../formats/signature.ts';
+import { printable } from '../formats/text.ts';
+import { digestOf } from '../signers/digest.ts';
+import { invalidUri, SignerError } from '../signers/errors.ts';
+import type { Connection, OutsideKey } from '../signers/outside.ts';
+
+const ARN = /^arn:aws[a-z-]*:kms:([a-z0-9-]+):\d{12}:(?:key|alias)\/[\w/-]+$/;
+/** The most that Sign takes as a message. */
+const MAX_RAW_BYTES = 4096;
+const MAX_ATTEMPTS = 4;
+const MAX_SOCKETS = 128;
+const TIMEOUT_MS = 5000;
+
+const kmsAlgorithms: Record<SignatureAlgorithm, SigningAlgorithmSpec> = {
+  'ecdsa-sha256': 'ECDSA_SHA_256',
+  'ecdsa-sha384': 'ECDSA_SHA_384',
+  'ecdsa-sha512': 'ECDSA_SHA_512',
+  'rsa-sha256': 'RSASSA_PKCS1_V1_5_SHA_256',
+  'rsa-sha384': 'RSASSA_PKCS1_V1_5_SHA_384',
+  'rsa-sha512': 'RSASSA_PKCS1_V1_5_SHA_512',
+  'rsa-pss-sha256': 'RSASSA_PSS_SHA_256',
+  'rsa-pss-sha384': 'RSASSA_PSS_SHA_384',
+  'rsa-pss-sha512': 'RSASSA_PSS_SHA_512',
+  // It takes no digest. ED25519_PH_SHA_512 does, but is another algorithm, which neither X.509 nor SSH has.
+  ed25519: 'ED25519_SHA_512',
+};
+
+/** Credentials and the endpoint come from the SDK's standard sources. */
+export function kmsKey(arn: string): OutsideKey {
+  const region = ARN.exec(arn)?.[1];
+  if (!region) throw invalidUri('it must read awskms:arn:aws:kms:REGION:ACCOUNT:key/ID, or end in alias/NAME');
+  const name = `the KMS key ${arn}`;
+  return {
+    name,
+    maxMessageBytes: ({ type }) => (type === 'ed25519' ? MAX_RAW_BYTES : undefined),
+    async connect() {
+      const client = createClient(region);
+      try {
+        return await connect(client, arn, name);
+      } catch (error) {
+        client.destroy();
+        throw error;
+      }
+    },
+  };
+}
+
+function createClient(region: string): KMSClient {
+  const agent = { maxSockets: MAX_SOCKETS };
+  return new KMSClient({
+    region,
+    // The SDK backs off, with jitter, after throttling, a server's fault or a lost connection.
+    maxAttempts: MAX_ATTEMPTS,
+    requestHandler: { httpAgent: agent, httpsAgent: agent, requestTimeout: TIMEOUT_MS, throwOnRequestTimeout: true },
+  });
+}
+
+async function connect(client: KMSClient, arn: string, name: string): Promise<Connection> {
+  const key = await client.send(new GetPublicKeyCommand({ KeyId: arn })).catch((error) => {
+    throw explain(error, name, 'kms:GetPublicKey');
+  });
+  const unusable = () => new SignerError('signer_key_unusable', `${name} is not an RSA, ECDSA or Ed25519 signing key`);
+  if (key.KeyUsage !== 'SIGN_VERIFY' || !key.PublicKey) throw unusable();
+  const publicKey = parsePublicKey(Buffer.from(key.PublicKey));
+  const [first, ...rest] = algorithmsFor(publicKey.type).filter((algorithm) =>
+    key.SigningAlgorithms?.includes(kmsAlgorithms[algorithm]),
+  );
+  if (!first) throw unusable();
+
+  let closed = false;
+  return {
+    publicKey,
+    algorithms: [first, ...rest],
+    isLost: () => closed,
+    async sign(algorithm, data) {
+      const raw = data.length <= MAX_RAW_BYTES;
+      const command = new SignCommand({
+        // The key's own ARN, since an alias can be pointed at another key while we run.
+        KeyId: key.KeyId ?? arn,
+        SigningAlgorithm: kmsAlgorithms[algorithm],
+        MessageType: raw ? 'RAW' : 'DIGEST',
+        Message: raw ? data : digestOf(algorithm, data),
+      });
+      const { Signature } = await client.send(command).catch((error) => {
+        throw explain(error, name, 'kms:Sign');
+      });
+      return Buffer.from(Signature ?? []);
+    },
+    async close() {
+      closed = true;
+      client.destroy();
+    },
+  };
+}
+
+/** Only the error's name is passed on: its text can describe the caller and the account's policies. */
+function explain(error: unknown, name: string, action: string): SignerError {
+  const cause = printable(codeOf(error) ?? (error instanceof Error ? error.name : 'no reply'));
+  switch (cause) {
+    case 'NotFoundException':
+    case 'InvalidArnException':
+      return new SignerError('signer_key_missing', `${name} does not exist; create it, or correct the ARN`);
+    case 'DisabledException':
+    case 'KMSInvalidStateException':
+      return new SignerError('signer_key_unusable', `${name} is disabled, or is being deleted or imported (${cause})`);
+    case 'InvalidKeyUsageException':
+    case 'UnsupportedOperationException':
+      return new SignerError('signer_key_unusable', `${name} is not an asymmetric signing key (${cause})`);
+    case 'CredentialsProviderError':
+      return new SignerError('signer_denied', `no AWS credentials were found for ${name}; give this process a role`);
+  }
+  const isRefusal = error instanceof KMSServiceException && (error.$metadata.httpStatusCode ?? 500) < 500;
+  if (isRefusal && !/Throttl|LimitExceeded|TooManyRequests|ExpiredToken|RequestTimeout/.test(cause)) {
+    const advice = 'check the credentials, their IAM policy and the key policy';
+    return new SignerError('signer_denied', `AWS refused ${action} on ${name} (${cause}); ${advice}`);
+  }
+  return new SignerError('signer_unavailable', `${name} is unreachable or throttled (${cause})`);
+}
