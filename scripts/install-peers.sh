@@ -6,8 +6,8 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-debian_packages=(certbot lego uacme dehydrated pebble openssl postgresql curl)
-conda_packages=(caddy=2.11)
+debian_packages=(certbot lego uacme dehydrated pebble openssl postgresql curl softhsm2 opensc openssh-client)
+conda_packages=(caddy=2.11 moto=5.1)
 
 fail() {
   echo "install-peers: $*" >&2

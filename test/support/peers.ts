@@ -6,7 +6,20 @@ import { delimiter, join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 
 export type Peer =
-  'caddy' | 'certbot' | 'dehydrated' | 'initdb' | 'lego' | 'openssl' | 'pebble' | 'postgres' | 'uacme' | 'vault';
+  | 'caddy'
+  | 'certbot'
+  | 'dehydrated'
+  | 'initdb'
+  | 'lego'
+  | 'openssl'
+  | 'pebble'
+  | 'postgres'
+  | 'uacme'
+  | 'vault'
+  | 'moto_server'
+  | 'pkcs11-tool'
+  | 'softhsm2-util'
+  | 'ssh-keygen';
 
 /** A variable set to `undefined` is removed. */
 export type Environment = Record<string, string | undefined>;
@@ -52,7 +65,7 @@ process.once('exit', () => {
 /** A missing peer is a failure and never a skip, so that a green run always means that it was tested. */
 export function findPeer(peer: Peer): string {
   const folders = [
-    join(CONDA_PREFIXES, peer, 'bin'),
+    join(CONDA_PREFIXES, peer === 'moto_server' ? 'moto' : peer, 'bin'),
     ...postgresFolders(),
     ...(process.env.PATH ?? '').split(delimiter),
   ];
