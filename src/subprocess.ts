@@ -13,7 +13,15 @@ export interface Script {
   passEnv: string[];
 }
 
-export const SCRIPT_FAILED = 'script_failed';
+export class ScriptError extends KeywardError {
+  /** None if it could not start, or was stopped. */
+  readonly exitCode: number | undefined;
+
+  constructor(message: string, exitCode?: number) {
+    super('script_failed', message);
+    this.exitCode = exitCode;
+  }
+}
 
 const PATH = '/usr/local/bin:/usr/bin:/bin';
 const MAX_OUTPUT_BYTES = 16 * 1024 * 1024;
@@ -40,7 +48,7 @@ export function runScript(script: Script, input: object, signal?: AbortSignal): 
       signal?.removeEventListener('abort', cancel);
     }
 
-    function fail(what: string): void {
+    function fail(what: string, exitCode?: number): void {
       release();
       try {
         if (child.pid !== undefined) process.kill(-child.pid, 'SIGKILL');
@@ -48,7 +56,7 @@ export function runScript(script: Script, input: object, signal?: AbortSignal): 
         // The group has already gone.
       }
       const said = errors.trim() === '' ? '' : `: ${printable(errors.trim().replaceAll('\n', ' '))}`;
-      reject(new KeywardError(SCRIPT_FAILED, `${program} ${what}${said}`));
+      reject(new ScriptError(`${program} ${what}${said}`, exitCode));
     }
 
     child.on('error', (error) => fail(`could not be started (${messageOf(error)})`));
@@ -61,7 +69,7 @@ export function runScript(script: Script, input: object, signal?: AbortSignal): 
       errors = (errors + text).slice(-KEPT_ERROR_CHARS);
     });
     child.on('close', (code, killer) => {
-      if (code !== 0) return fail(code === null ? `was killed by ${killer}` : `exited with ${code}`);
+      if (code !== 0) return fail(code === null ? `was killed by ${killer}` : `exited with ${code}`, code ?? undefined);
       release();
       resolve(Buffer.concat(output).toString());
     });

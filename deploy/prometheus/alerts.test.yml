@@ -12,11 +12,20 @@ tests:
       - { series: 'keyward_queue_oldest_age_seconds{job="keyward",instance="a",kind="issue"}', values: 1x30 }
       - { series: 'keyward_queue_failed{job="keyward",instance="a",kind="issue"}', values: 2x30 }
       - { series: 'keyward_signer_errors_total{job="keyward",instance="a",issuer="default"}', values: 3x30 }
-      - { series: 'keyward_request_duration_seconds_count{job="keyward",instance="a",protocol="acme",outcome="ok"}', values: 0+100x30 }
-      - { series: 'keyward_request_duration_seconds_count{job="keyward",instance="a",protocol="acme",outcome="failed"}', values: 0+1x30 }
+      - {
+          series: 'keyward_request_duration_seconds_count{job="keyward",instance="a",protocol="acme",outcome="ok"}',
+          values: 0+100x30,
+        }
+      - {
+          series: 'keyward_request_duration_seconds_count{job="keyward",instance="a",protocol="acme",outcome="failed"}',
+          values: 0+1x30,
+        }
       - { series: 'keyward_crl_expiry_seconds{job="keyward",instance="a",ca="c",status="active"}', values: 400000x30 }
       - { series: 'keyward_ca_expiry_seconds{job="keyward",instance="a",ca="c",status="active"}', values: 30000000x30 }
-      - { series: 'keyward_listener_certificate_not_after_seconds{job="keyward",instance="a",source="ca"}', values: 1300000x30 }
+      - {
+          series: 'keyward_listener_certificate_not_after_seconds{job="keyward",instance="a",source="ca"}',
+          values: 1300000x30,
+        }
       - { series: 'keyward_reloads_total{job="keyward",instance="a",outcome="refused"}', values: 1x30 }
     promql_expr_test:
       - { expr: ALERTS, eval_time: 30m, exp_samples: [] }
@@ -31,11 +40,20 @@ tests:
       - { series: 'keyward_queue_oldest_age_seconds{job="keyward",instance="a",kind="issue"}', values: 0+60x30 }
       - { series: 'keyward_queue_failed{job="keyward",instance="a",kind="issue"}', values: 0x10 1x20 }
       - { series: 'keyward_signer_errors_total{job="keyward",instance="a",issuer="default"}', values: 0+1x30 }
-      - { series: 'keyward_request_duration_seconds_count{job="keyward",instance="a",protocol="acme",outcome="ok"}', values: 0+100x30 }
-      - { series: 'keyward_request_duration_seconds_count{job="keyward",instance="a",protocol="acme",outcome="failed"}', values: 0+10x30 }
+      - {
+          series: 'keyward_request_duration_seconds_count{job="keyward",instance="a",protocol="acme",outcome="ok"}',
+          values: 0+100x30,
+        }
+      - {
+          series: 'keyward_request_duration_seconds_count{job="keyward",instance="a",protocol="acme",outcome="failed"}',
+          values: 0+10x30,
+        }
       - { series: 'keyward_crl_expiry_seconds{job="keyward",instance="a",ca="c",status="active"}', values: 100000x30 }
       - { series: 'keyward_ca_expiry_seconds{job="keyward",instance="a",ca="c",status="active"}', values: 10000000x30 }
-      - { series: 'keyward_listener_certificate_not_after_seconds{job="keyward",instance="a",source="ca"}', values: 500000x30 }
+      - {
+          series: 'keyward_listener_certificate_not_after_seconds{job="keyward",instance="a",source="ca"}',
+          values: 500000x30,
+        }
       - { series: 'keyward_reloads_total{job="keyward",instance="a",outcome="refused"}', values: 0x25 1x5 }
     promql_expr_test:
       - expr: count by (alertname) (ALERTS{alertstate="firing"})

@@ -1,4 +1,5 @@
 // RFC 8555 §7.5 and §8. An authorization's challenges share its token, and are not stored apart from it.
+
 import { z } from 'zod';
 import { type ChallengeType, challengesFor, failureSchema } from '../formats/acme.ts';
 import { parseJson } from '../formats/json.ts';
@@ -10,6 +11,7 @@ import { failOrdersNeeding } from '../store/orders.ts';
 import type { AuthorizationRow } from '../store/schema.ts';
 import { isPostAsGet, ownRow } from './access.ts';
 import { type AccountCall, type Endpoint, link, type Reply } from './endpoint.ts';
+import { checkHourlyLimits } from './limits.ts';
 import { errorUrn, notFound, Problem } from './problem.ts';
 
 /** Most validations end well within this, and their clients never have to poll. */
@@ -97,6 +99,7 @@ async function respond(call: AccountCall, row: AuthorizationRow, challenge: Chal
     throw new Problem('malformed', `the authorization is ${status}; place a new order`);
   }
   if (row.status !== 'pending') return row;
+  await checkHourlyLimits(call, [parseName(row.name)]);
   const jobId = await call.write(async (tx) => {
     const started = await startChallenge(tx, { id: row.id, challenge });
     return started && enqueue(tx, { kind: 'validate', subject: row.id, traceId }, now);

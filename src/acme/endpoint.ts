@@ -3,6 +3,7 @@ import { acmePaths } from '../formats/acme.ts';
 import type { Jws } from '../formats/jws.ts';
 import type { PublicKey } from '../formats/keys.ts';
 import type { IssuerInfo } from '../issuer-info/issuer-info.ts';
+import type { OutsideInfo } from '../issuer-info/outside.ts';
 import type { Runtime } from '../runtime.ts';
 import type { SecretBox } from '../secrets/secrets.ts';
 import type { AccountRow } from '../store/schema.ts';
@@ -14,6 +15,7 @@ export interface Endpoint extends Runtime {
   config: Config;
   profile: Profile;
   issuerInfo: IssuerInfo;
+  outside: OutsideInfo;
   nonces: Nonces;
   secrets: SecretBox;
   urls: ReturnType<typeof urlsFor>;

@@ -1,13 +1,17 @@
 // RFC 8555 §7.4. The worker checks all of this again. It is checked here first so that a bad CSR leaves the order
 // ready, and the client can send a better one.
+
 import { KeywardError } from '../errors.ts';
 import { readFinalize } from '../formats/acme.ts';
+import { parseJson } from '../formats/json.ts';
+import { canonicalJwk, thumbprint } from '../formats/jws.ts';
 import { keyHash } from '../formats/keys.ts';
 import { namesInCsr } from '../policy/csr-names.ts';
 import { type Refusal, refuse } from '../policy/refusal.ts';
 import { checkKey } from '../policy/rules.ts';
+import { anyAccountWithKey } from '../store/accounts.ts';
 import { checkNotCompromised } from '../store/certificates.ts';
-import type { AcmeEvidence } from '../store/evidence.ts';
+import { type AcmeEvidence, signedMessageSchema } from '../store/evidence.ts';
 import { awaitJob } from '../store/jobs.ts';
 import { finalizeOrder, findOrder } from '../store/orders.ts';
 import { submitRequest } from '../store/requests.ts';
@@ -35,9 +39,8 @@ export async function finalize(call: AccountCall): Promise<Reply> {
     accountId: account.id,
     address: call.address,
     authorizationIds: authorizationIdsOf(order),
-    template: order.template,
-    notBefore: order.notBefore ?? undefined,
-    notAfter: order.notAfter ?? undefined,
+    order: order.signed === null ? undefined : parseJson(signedMessageSchema, order.signed, 'the stored order'),
+    replaces: order.replaces ?? undefined,
   };
   const { id, expiresAt } = order;
   const request = { id, profile: account.profile, evidence: JSON.stringify(evidence), seal: null, expiresAt };
@@ -50,7 +53,7 @@ export async function finalize(call: AccountCall): Promise<Reply> {
   return orderReply(endpoint, order, await stateOfOrder(endpoint, { ...order, state: 'finalized' }));
 }
 
-async function checkCsr({ endpoint, jws, key }: AccountCall, order: OrderRow): Promise<Refusal | undefined> {
+async function checkCsr({ endpoint, jws }: AccountCall, order: OrderRow): Promise<Refusal | undefined> {
   const csr = readCsr(jws);
   if ('kind' in csr) return csr;
   const [ordered, asked] = [new Set(order.names.split(' ')), new Set(csr.asked)];
@@ -59,7 +62,9 @@ async function checkCsr({ endpoint, jws, key }: AccountCall, order: OrderRow): P
   const missing = [...ordered].find((name) => !asked.has(name));
   if (missing !== undefined) return refuse('csr_refused', `the CSR leaves out ${missing}, which is in the order`);
   // RFC 8555 §11.1.
-  if (csr.key.spki.equals(key.spki)) return refuse('key_refused', "the CSR holds the account's own key; use another");
+  if (await anyAccountWithKey(endpoint.store, { thumbprint: thumbprint(canonicalJwk(csr.key)) })) {
+    return refuse('key_refused', "the CSR holds an account's own key; use another");
+  }
   return checkKey(csr.key, endpoint.profile.policy) ?? checkNotCompromised(endpoint.store, keyHash(csr.key));
 }
 

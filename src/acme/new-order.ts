@@ -1,11 +1,10 @@
 // RFC 8555 §7.4.
 
 import { randomBytes } from 'node:crypto';
-import { z } from 'zod';
-import { challengesFor } from '../formats/acme.ts';
+import { challengesFor, type NewOrder, readNewOrder } from '../formats/acme.ts';
 import { HOUR } from '../formats/duration.ts';
-import { parseJson } from '../formats/json.ts';
 import type { Name } from '../formats/names.ts';
+import { boundsFor } from '../issuer-info/bounds.ts';
 import { offerTerms, type Terms } from '../policy/decide.ts';
 import { type Refusal, refuseNames } from '../policy/refusal.ts';
 import { vouchesFor } from '../policy/rules.ts';
@@ -23,34 +22,21 @@ import { checkReplaces } from './renewal.ts';
 
 const ORDER_LIFETIME = 24 * HOUR;
 
-const time = z.iso
-  .datetime({ offset: true, error: 'expected an RFC 3339 time' })
-  .nullish()
-  .transform((text) => (text ? Date.parse(text) : undefined));
-
-const newOrderSchema = z.object({
-  identifiers: z.array(z.object({ type: z.string(), value: z.string() })).min(1, 'name at least one'),
-  notBefore: time,
-  notAfter: time,
-  profile: z.string().nullish(),
-  replaces: z.string().nullish(),
-});
-
 export async function newOrder(call: AccountCall): Promise<Reply> {
   const { endpoint, now } = call;
   const { profile } = endpoint;
-  const payload = parseJson(newOrderSchema, call.jws.payload, 'the payload');
+  const payload = readNewOrder(call.jws);
   checkNameCount(call, payload.identifiers.length);
   const names = readIdentifiers(payload.identifiers);
   const values = names.map(({ value }) => value);
 
   const [reusable] = await Promise.all([reusableAuthorizations(call, values), checkHourlyLimits(call, names)]);
   const limitation = await limitationOf(call);
-  const issuer = await endpoint.issuerInfo.active(profile.issuer);
+  const bounds = await boundsFor(profile, endpoint.config, endpoint.issuerInfo);
   const { notBefore, notAfter } = payload;
   const wish = { names, notBefore, notAfter, template: payload.profile || undefined, limitation };
   const isVouched = (name: Name) => profile.eab_skips_challenges && vouchesFor(limitation, name);
-  const offer = offerTerms(wish, profile.policy, issuer.certificate, now);
+  const offer = offerTerms(wish, profile.policy, bounds, now);
   const terms =
     offer.kind === 'refused'
       ? offer
@@ -73,8 +59,8 @@ export async function newOrder(call: AccountCall): Promise<Reply> {
 }
 
 function orderOf(
-  { account, now }: AccountCall,
-  asked: z.infer<typeof newOrderSchema>,
+  { account, text, now }: AccountCall,
+  asked: NewOrder,
   terms: Terms,
   authorizations: AuthorizationRow[],
 ): OrderRow {
@@ -87,6 +73,10 @@ function orderOf(
     authorizationIds: JSON.stringify(authorizations.map(({ id }) => id)),
     template: terms.template.name,
     replaces: asked.replaces || null,
+    signed:
+      asked.profile || notBefore !== undefined || notAfter !== undefined
+        ? JSON.stringify({ jws: text, jwk: account.jwk })
+        : null,
     notBefore: notBefore === undefined ? null : terms.notBefore,
     notAfter: notAfter === undefined ? null : terms.notAfter,
     // It ends as soon as any part of it could no longer be honoured.

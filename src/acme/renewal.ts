@@ -4,6 +4,8 @@ import { HOUR, MINUTE, SECOND } from '../formats/duration.ts';
 import type { Name } from '../formats/names.ts';
 import { parseSerial } from '../formats/serial.ts';
 import { timestamp } from '../formats/text.ts';
+import type { RenewalAdvice } from '../issuer-info/outside.ts';
+import type { Pacer } from '../network/pacer.ts';
 import { certificatesWithSerial, findCertificate, markReplaced, statusOf } from '../store/certificates.ts';
 import { findOrder } from '../store/orders.ts';
 import type { CertificateRow } from '../store/schema.ts';
@@ -30,28 +32,31 @@ async function certificateWithId(
 }
 
 /** A window that is meant as "now" opens in the past, so that a client whose clock is behind sees it open too. */
-function windowOf({ notBefore, notAfter, revokedAt, renewFrom, renewBy }: CertificateRow): [number, number] {
+function windowOf(row: CertificateRow, advice: RenewalAdvice | undefined): [number, number] {
+  const { notBefore, notAfter, revokedAt, renewFrom, renewBy } = row;
   if (revokedAt !== null) return [revokedAt - HOUR, revokedAt];
   const lifetime = notAfter + SECOND - notBefore;
-  const [start, end] = [
-    notBefore + (lifetime * 2) / 3,
-    notBefore + Math.max((lifetime * 3) / 4, (lifetime * 2) / 3 + SECOND),
-  ];
+  const usual = notBefore + (lifetime * 2) / 3;
+  const { start, end } = advice?.suggestedWindow ?? { start: usual, end: usual + Math.max(lifetime / 12, SECOND) };
   if (renewFrom === null || renewBy === null) return [start, end];
   return [Math.min(start, renewFrom === renewBy ? renewFrom - HOUR : renewFrom), Math.min(end, renewBy)];
 }
 
-export async function renewalInfo(endpoint: Endpoint, id: string): Promise<Reply> {
-  const row = await certificateWithId(endpoint, id);
+export async function renewalInfo(endpoint: Endpoint, id: string, pace: Pacer): Promise<Reply> {
+  const found = await pace(async () => ({ row: await certificateWithId(endpoint, id) }));
+  if (!found) throw new Problem('rateLimited', 'too many queries are waiting', { headers: { 'retry-after': '60' } });
+  const { row } = found;
   if (!row) throw notFound('certificate in this profile');
-  const [start, end] = windowOf(row);
+  const authority = await endpoint.issuerInfo.byId(row.authorityId);
+  const advice = authority?.status === 'outside' ? await endpoint.outside.renewalAdvice(authority, row, id) : undefined;
+  const [start, end] = windowOf(row, advice);
   // How soon clients notice a window that has moved.
   const checkAgain = Math.min(HOUR, Math.max(MINUTE, (row.notAfter - row.notBefore) / 48));
   return {
     headers: { 'retry-after': String(Math.round(checkAgain / SECOND)) },
     body: {
       suggestedWindow: { start: timestamp(start), end: timestamp(end) },
-      explanationURL: row.renewalUrl ?? undefined,
+      explanationURL: row.renewalUrl ?? advice?.explanationURL,
     },
   };
 }

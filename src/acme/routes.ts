@@ -2,6 +2,7 @@ import type { FastifyError, FastifyInstance, FastifyReply, FastifyRequest } from
 import type { Config } from '../config/config.ts';
 import { acmePaths } from '../formats/acme.ts';
 import type { IssuerInfo } from '../issuer-info/issuer-info.ts';
+import type { OutsideInfo } from '../issuer-info/outside.ts';
 import { clientAddress, logFailure } from '../network/http.ts';
 import { createPacer, type Pacer } from '../network/pacer.ts';
 import type { Runtime } from '../runtime.ts';
@@ -57,7 +58,13 @@ const resources: Record<string, Resource> = {
   '/revoke-cert': ['either', revokeCertificate],
 };
 
-export async function serveAcme(app: FastifyInstance, runtime: Runtime, config: Config, issuerInfo: IssuerInfo) {
+export async function serveAcme(
+  app: FastifyInstance,
+  runtime: Runtime,
+  config: Config,
+  issuerInfo: IssuerInfo,
+  outside: OutsideInfo,
+) {
   const nonces = await loadNonces(runtime.store);
   const secrets = secretBox(config.paths, 'acme');
   const pace = createPacer();
@@ -67,6 +74,7 @@ export async function serveAcme(app: FastifyInstance, runtime: Runtime, config: 
       config,
       profile,
       issuerInfo,
+      outside,
       nonces,
       secrets,
       urls: urlsFor(config.server.url, profile.name),
@@ -148,9 +156,7 @@ function route(app: FastifyInstance, endpoint: Endpoint, pace: Pacer): void {
     refuseOtherMethods(app, path, ['GET', 'HEAD', 'POST']);
   }
   app.get<{ Params: { id: string } }>('/renewal-info/:id', options, async ({ params }, reply) => {
-    const answer = await pace(() => renewalInfo(endpoint, params.id));
-    if (!answer) throw new Problem('rateLimited', 'too many queries are waiting', { headers: { 'retry-after': '60' } });
-    send(reply, answer);
+    send(reply, await renewalInfo(endpoint, params.id, pace));
     return reply;
   });
   for (const [path, resource] of Object.entries(resources)) {

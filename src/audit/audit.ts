@@ -9,6 +9,13 @@ import type { Reader, Transaction } from '../store/store.ts';
 
 export const auditEvents = [
   'ca_created',
+  'ca_rotated',
+  'ca_rolled_over',
+  'ca_requested',
+  'ca_imported',
+  'ca_revoked',
+  'ca_pruned',
+  'request_forwarded',
   'certificate_issued',
   'certificate_revoked',
   'request_refused',

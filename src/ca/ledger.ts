@@ -7,9 +7,9 @@ import { z } from 'zod';
 import type { Paths } from '../config/paths.ts';
 import { parseToml } from '../config/toml.ts';
 import { KeywardError } from '../errors.ts';
-import { readInput } from '../files.ts';
+import { PUBLIC, readInput, replaceFile } from '../files.ts';
 import type { Certificate } from '../formats/x509.ts';
-import { readCertificates } from '../issuer-info/authority.ts';
+import { authorityId, certificatesPem, readCertificates } from '../issuer-info/authority.ts';
 
 const entrySchema = z.strictObject({ chain: z.string(), key: z.string() });
 const ledgerSchema = z.strictObject({ certificates: z.tuple([entrySchema], entrySchema) });
@@ -48,4 +48,11 @@ export function readLedger(paths: Paths, issuer: string): [Intermediate, ...Inte
   });
   const [active, ...retired] = ledger.data.certificates;
   return [load(active), ...retired.map(load)];
+}
+
+/** Writes a chain beside the ledger, under a name that no other certificate has, and returns that name. */
+export function saveChain(paths: Paths, issuer: string, chain: Intermediate['chain']): string {
+  const name = `${authorityId(chain[0])}.pem`;
+  replaceFile(join(paths.ca, issuer, name), certificatesPem(chain), PUBLIC);
+  return name;
 }

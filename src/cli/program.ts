@@ -4,6 +4,7 @@ import { Command } from 'commander';
 import manifest from '../../package.json' with { type: 'json' };
 import { addAccountCommands, addCredentialCommands, addPolicyCommands } from './access-commands.ts';
 import { action, collect } from './action.ts';
+import { addCaCommands, keyOptions } from './ca-commands.ts';
 import { addCertCommands } from './cert-commands.ts';
 import { addDbCommands } from './db-commands.ts';
 
@@ -16,12 +17,11 @@ export function createProgram(): Command {
     .configureHelp({ showGlobalOptions: true })
     .showHelpAfterError('(add --help for usage)');
 
-  program
-    .command('init')
+  keyOptions(program.command('init'), "the intermediate's key")
     .description('create the configuration, the database and the CA, without serving')
     .option('--url <url>', 'the address that clients will use (default: a trial on https://localhost:8443)')
     .option('--allow <pattern>', 'names that may be issued, such as "*.corp.example"; repeatable', collect)
-    .option('--key <uri>', "the intermediate's key, made there if it is missing (default: a file under data/keys/ca)")
+    .option('--constrain', 'write the allowed names into the intermediate, as name constraints')
     .action(action(() => import('./commands/init.ts')));
 
   program
@@ -64,6 +64,7 @@ export function createProgram(): Command {
   addCredentialCommands(program);
   addAccountCommands(program);
   addPolicyCommands(program);
+  addCaCommands(program);
   addDbCommands(program);
   return program;
 }

@@ -2,9 +2,10 @@ import { resolve } from 'node:path';
 import { formatDuration } from '../formats/duration.ts';
 import { type Name, parseName, uniqueNames } from '../formats/names.ts';
 import type { Policy, Template } from '../policy/rules.ts';
+import { isLocal, resolveIssuer } from './issuers.ts';
 import type { Paths } from './paths.ts';
 import type { Settings } from './schema.ts';
-import { hostOf } from './values.ts';
+import { type Complain, formatAddress, hostOf } from './values.ts';
 
 export type Profile = Settings['profiles'][string] & { name: string; policy: Policy };
 
@@ -16,9 +17,6 @@ export interface Config extends Omit<Settings, 'server' | 'validation' | 'profil
   issuers: Map<string, Settings['issuers'][string]>;
   profiles: Map<string, Profile>;
 }
-
-/** Records a mistake that shows only when two settings are compared. */
-export type Complain = (path: string[], message: string) => void;
 
 export const DEFAULT_ISSUER = 'default';
 
@@ -40,7 +38,24 @@ export function isLoopbackHost(host: string): boolean {
 
 export function resolveConfig(settings: Settings, paths: Paths, complain: Complain): Config {
   const server = resolveServer(settings.server, paths, complain);
-  const issuers = new Map(Object.entries({ [DEFAULT_ISSUER]: { type: 'local' as const }, ...settings.issuers }));
+  const issuers: Config['issuers'] = new Map([[DEFAULT_ISSUER, {}]]);
+  for (const [name, issuer] of Object.entries(settings.issuers)) {
+    issuers.set(
+      name,
+      resolveIssuer(
+        issuer,
+        (path) => inHome(paths, path),
+        (path, message) => complain(['issuers', name, ...path], message),
+      ),
+    );
+  }
+  if (!isLocal(issuers.get(DEFAULT_ISSUER))) {
+    complain(
+      ['issuers', DEFAULT_ISSUER],
+      "this is the CA's own issuer; give yours another name, and set a profile's issuer to it",
+    );
+  }
+  checkListeners(settings, complain);
   const profiles = new Map<string, Profile>();
   for (const [name, profile] of Object.entries(settings.profiles)) {
     const complainHere: Complain = (path, message) => complain(['profiles', name, ...path], message);
@@ -67,6 +82,21 @@ export function resolveConfig(settings: Settings, paths: Paths, complain: Compla
     validation: { ...settings.validation, allow_loopback },
     database: { ...settings.database, password_file: inHome(paths, settings.database.password_file) },
   };
+}
+
+function checkListeners({ server, admin, metrics }: Settings, complain: Complain): void {
+  const listeners = {
+    'server.listen': server.listen,
+    'server.plain_listen': server.plain_listen,
+    'admin.listen': admin.listen,
+    'metrics.listen': metrics.listen,
+  };
+  const taken = new Map<string, string>();
+  for (const [key, address] of Object.entries(listeners)) {
+    const other = address && taken.get(formatAddress(address));
+    if (other) complain(key.split('.'), `${other} has the same address; give each its own port`);
+    if (address) taken.set(formatAddress(address), key);
+  }
 }
 
 function inHome(paths: Paths, path: string | undefined): string | undefined {

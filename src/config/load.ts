@@ -3,12 +3,13 @@ import type { z } from 'zod';
 import { KeywardError } from '../errors.ts';
 import { readInput } from '../files.ts';
 import { printable } from '../formats/text.ts';
-import { type Complain, type Config, resolveConfig } from './config.ts';
+import { type Config, resolveConfig } from './config.ts';
 import { applyEnvironment, type Environment } from './environment.ts';
 import { outline, outlineAt } from './outline.ts';
 import { pathsFor } from './paths.ts';
 import { settingsSchema } from './schema.ts';
 import { parseToml } from './toml.ts';
+import type { Complain } from './values.ts';
 
 export function loadConfig(file: string, environment: Environment): Config {
   if (!existsSync(file)) {

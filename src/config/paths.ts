@@ -23,6 +23,7 @@ export function pathsFor(file: string) {
     rootKey: join(data, 'keys', 'ca', 'root.key'),
     sealKeys: join(data, 'keys', 'seal'),
     secretKeys: join(data, 'keys', 'secrets'),
+    relayKeys: join(data, 'keys', 'relay'),
     listenerKey: join(data, 'keys', 'front', 'listener.key'),
   };
 }

@@ -1,15 +1,16 @@
 // Every setting, once. docs/configuration.md is generated from these descriptions and defaults.
+
 import { z } from 'zod';
 import { challengeTypes } from '../formats/acme.ts';
 import { DAY, HOUR, MINUTE, SECOND } from '../formats/duration.ts';
+import { issuerSchema } from './issuers.ts';
 import * as v from './values.ts';
 
-const table = <T extends z.ZodRawShape>(shape: T) => z.strictObject(shape, 'write a table, under a [heading]');
 const named = <T extends z.ZodType>(item: T) => z.record(v.label, item, 'write tables under [headings]').default({});
 
 export const keyTypes = ['rsa', 'p256', 'p384', 'p521', 'ed25519'] as const;
 
-const server = table({
+const server = v.table({
   url: v
     .origin('https')
     .optional()
@@ -34,15 +35,15 @@ const server = table({
   drain_timeout: v.duration(SECOND, HOUR).prefault('15s').describe('How long a stop waits for work in hand.'),
 });
 
-const admin = table({
+const admin = v.table({
   listen: v.address.prefault('127.0.0.1:8444').describe('Where the admin role serves HTTPS.'),
 });
 
-const metrics = table({
+const metrics = v.table({
   listen: v.address.optional().describe('Where this process serves `/metrics` over HTTP. Off unless set.'),
 });
 
-const log = table({
+const log = v.table({
   level: v.oneOf(['debug', 'info', 'warn', 'error']).default('info').describe('`debug` adds a line per HTTP request.'),
   format: v
     .oneOf(['auto', 'json', 'text'])
@@ -50,13 +51,13 @@ const log = table({
     .describe('`auto` is text on a terminal and JSON elsewhere.'),
 });
 
-const database = table({
+const database = v.table({
   url: v.databaseUrl.optional().describe('A PostgreSQL URL. Without it, the database is `data/db/keyward.db`.'),
   password_file: v.text.optional().describe('A file that holds the PostgreSQL password.'),
   pool_size: v.count(1, 500).default(10).describe('PostgreSQL connections per process, besides one for wake-ups.'),
 });
 
-const jobs = table({
+const jobs = v.table({
   poll_interval_ms: v
     .count(10, 60_000)
     .default(1000)
@@ -64,7 +65,7 @@ const jobs = table({
   lease: v.duration(SECOND, HOUR).prefault('15s').describe("How soon a dead worker's jobs pass to another."),
 });
 
-const validation = table({
+const validation = v.table({
   resolvers: v.list(v.resolver).prefault([]).describe("DNS resolvers. With none, the system's and its hosts file."),
   http_port: v.port.default(80).describe('The port that http-01 connects to.'),
   https_port: v.port.default(443).describe('The HTTPS port that an http-01 redirect may lead to.'),
@@ -79,18 +80,18 @@ const validation = table({
   deny_addresses: v.list(v.range).prefault([]).describe('More addresses that validation must never connect to.'),
 });
 
-const crl = table({
+const crl = v.table({
   lifetime: v
     .duration(10 * SECOND, 365 * DAY)
     .prefault('7d')
     .describe('How long a CRL is good for. It is signed anew after a third of that, and at each revocation.'),
 });
 
-const ocsp = table({
+const ocsp = v.table({
   lifetime: v.duration(MINUTE, DAY).prefault('4h').describe('How long a client may rely on an OCSP response.'),
 });
 
-const limits = table({
+const limits = v.table({
   names_per_order: v.count(1, 250).default(100).describe('Names in one certificate.'),
   pending_orders: v.count(1).default(1000).describe('Orders that one account may leave unfinished.'),
   failed_validations_per_hour: v.count(1).default(30).describe('Failed validations of one name by one account.'),
@@ -102,7 +103,7 @@ const limits = table({
     .describe('Audited refusals of one account. An address may have ten times as many, over all its accounts.'),
 });
 
-const retention = table({
+const retention = v.table({
   orders: v
     .duration(SECOND)
     .prefault('7d')
@@ -110,11 +111,7 @@ const retention = table({
   failed_jobs: v.duration(SECOND).prefault('30d').describe('How long a job that failed for good stays listed.'),
 });
 
-const issuer = table({
-  type: v.oneOf(['local']).default('local').describe('`local` signs with the CA under `data/ca/<name>/`.'),
-});
-
-const template = table({
+const template = v.table({
   usage: v.oneOf(['server', 'client', 'both']).default('server').describe('Which side of TLS it may authenticate.'),
   lifetime: v
     .duration(10 * SECOND)
@@ -123,7 +120,7 @@ const template = table({
   description: v.text.optional().describe('What it is for, as ACME clients are told.'),
 });
 
-const access = table({
+const access = v.table({
   allow_from: v.list(v.range).optional().describe('The only client addresses that are served. Default: all.'),
   deny_from: v.list(v.range).prefault([]).describe('Client addresses that are never served.'),
   reverse_dns: v
@@ -135,7 +132,7 @@ const access = table({
   reverse_dns_names: v.list(v.pattern).optional().describe("Patterns that the client's confirmed name must match."),
 });
 
-const hook = table({
+const hook = v.table({
   command: v.command.optional().describe('A program that the worker asks before each signature.'),
   pass_env: v.list(v.variable).default([]).describe("The worker's environment variables that the program may see."),
   url: v.link.optional().describe('A webhook to ask instead.'),
@@ -144,7 +141,7 @@ const hook = table({
   timeout: v.duration(SECOND, MINUTE).prefault('5s').describe('How long to wait before refusing.'),
 });
 
-const profile = table({
+const profile = v.table({
   issuer: v.label.default('default').describe('The issuer that signs for this profile.'),
   allow: v.list(v.pattern).prefault([]).describe('Name patterns that may be issued. Nothing else is.'),
   deny: v.list(v.pattern).prefault([]).describe('Name patterns that are never issued, nor covered by a wildcard.'),
@@ -190,7 +187,7 @@ const profile = table({
   website: v.link.optional().describe('A page about this CA, for the ACME directory.'),
 });
 
-export const settingsSchema = table({
+export const settingsSchema = v.table({
   server: server.prefault({}),
   admin: admin.prefault({}),
   metrics: metrics.prefault({}),
@@ -202,7 +199,7 @@ export const settingsSchema = table({
   ocsp: ocsp.prefault({}),
   limits: limits.prefault({}),
   retention: retention.prefault({}),
-  issuers: named(issuer),
+  issuers: named(issuerSchema),
   templates: named(template),
   profiles: named(profile),
 });

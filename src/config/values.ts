@@ -95,3 +95,13 @@ export const databaseUrl = parsed(
   (value) => (/^postgres(ql)?:\/\//.test(value) ? value : undefined),
   'write a URL like "postgres://keyward@db.corp.example/keyward", or remove the key to use SQLite',
 );
+
+export const table = <T extends z.ZodRawShape>(shape: T) => z.strictObject(shape, 'write a table, under a [heading]');
+
+export const dnsName = parsed(
+  (value) => (/^[\w.-]{1,253}$/.test(value) ? value.toLowerCase() : undefined),
+  'write a DNS name in quotes',
+);
+
+/** Records a mistake that shows only when two settings are compared. */
+export type Complain = (path: string[], message: string) => void;

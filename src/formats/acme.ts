@@ -37,6 +37,25 @@ export function accountKey(jwk: string): PublicKey {
   return accountKeys.memo(jwk);
 }
 
+const time = z.iso
+  .datetime({ offset: true, error: 'expected an RFC 3339 time' })
+  .nullish()
+  .transform((text) => (text ? Date.parse(text) : undefined));
+
+const newOrderSchema = z.object({
+  identifiers: z.array(z.object({ type: z.string(), value: z.string() })).min(1, 'name at least one'),
+  notBefore: time,
+  notAfter: time,
+  profile: z.string().nullish(),
+  replaces: z.string().nullish(),
+});
+
+export type NewOrder = z.infer<typeof newOrderSchema>;
+
+export function readNewOrder(jws: Jws): NewOrder {
+  return parseJson(newOrderSchema, jws.payload, 'the payload');
+}
+
 const finalizeSchema = z.object({ csr: z.string() });
 
 /** RFC 8555 §7.4. */

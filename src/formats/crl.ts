@@ -25,6 +25,10 @@ export const revocationReasons = {
 } as const;
 export type RevocationReason = keyof typeof revocationReasons;
 
+export function revocationReasonName(code: number | null): string | undefined {
+  return Object.entries(revocationReasons).find(([, known]) => known === code)?.[0];
+}
+
 export interface CrlEntry {
   serial: string;
   revokedAt: number;

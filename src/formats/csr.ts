@@ -2,7 +2,7 @@ import type { KeyObject } from 'node:crypto';
 import { KeywardError } from '../errors.ts';
 import * as asn1 from './der/index.ts';
 import { fromGeneralNames, toGeneralName } from './general-name.ts';
-import { type PublicKey, parsePublicKey, publicKeyOf } from './keys.ts';
+import { keyIdentifier, type PublicKey, parsePublicKey, publicKeyOf } from './keys.ts';
 import type { Name } from './names.ts';
 import { oids } from './oids.ts';
 import {
@@ -13,6 +13,7 @@ import {
   signWith,
   verifySignature,
 } from './signature.ts';
+import { buildExtensions, type ExtensionContent } from './x509-content.ts';
 import { checkUnique, type Extension, Extensions, subjectAltName } from './x509-extensions.ts';
 import { commonNamesOf, DistinguishedName, encodeDn, isEmptyDn } from './x509-name.ts';
 
@@ -87,6 +88,19 @@ export function encodeCsrInfo(publicKey: PublicKey, names: Name[], subject: Buff
     const extension = subjectAltName.create(names.map(toGeneralName), { critical: isEmptyDn(subject) });
     attributes.push({ type: oids.extensionRequest, values: [asn1.encode(Extensions, [extension])] });
   }
+  return asn1.encode(CertificationRequestInfo, { version: 0, subject, spki: publicKey.spki, attributes });
+}
+
+/** For an intermediate. Some CAs take a request's extensions as they stand, so it asks for the right ones. */
+export function encodeCaCsrInfo(publicKey: PublicKey, subject: Buffer): Buffer {
+  const content: ExtensionContent = {
+    names: [],
+    ca: { pathLength: 0 },
+    keyUsage: ['keyCertSign', 'cRLSign'],
+    extendedKeyUsage: [],
+  };
+  const extensions = buildExtensions(content, { keyId: keyIdentifier(publicKey), isEmpty: false });
+  const attributes = [{ type: oids.extensionRequest, values: [asn1.encode(Extensions, extensions)] }];
   return asn1.encode(CertificationRequestInfo, { version: 0, subject, spki: publicKey.spki, attributes });
 }
 

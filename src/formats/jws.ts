@@ -1,4 +1,4 @@
-import { hash, verify } from 'node:crypto';
+import { hash, type KeyObject, sign, verify } from 'node:crypto';
 import { z } from 'zod';
 import { KeywardError } from '../errors.ts';
 import { parseJson } from './json.ts';
@@ -68,6 +68,20 @@ export function verifyJws(jws: Jws, key: PublicKey): void {
   if (!verify(digest, jws.signingInput, { key: key.object, dsaEncoding: 'ieee-p1363' }, jws.signature)) {
     throw new KeywardError('jws_signature', 'the JWS signature does not verify');
   }
+}
+
+/** The flattened serialization of a header and a payload. No payload is an empty one. */
+export function encodeJws(header: object, payload: object | undefined, signInput: (input: Buffer) => Buffer) {
+  const encode = (value?: object) => Buffer.from(JSON.stringify(value) ?? '').toString('base64url');
+  const parts = { protected: encode(header), payload: encode(payload) };
+  return { ...parts, signature: signInput(Buffer.from(`${parts.protected}.${parts.payload}`)).toString('base64url') };
+}
+
+export function signJws(key: KeyObject, type: KeyType, header: object, payload: object | undefined) {
+  const [alg, algorithm] = [...jwsAlgorithms].find(([, { keyType }]) => keyType === type) ?? [];
+  return encodeJws({ alg, ...header }, payload, (input) =>
+    sign(algorithm?.digest, input, { key, dsaEncoding: 'ieee-p1363' }),
+  );
 }
 
 /** The one spelling of a key as JSON (RFC 7638 §3). */

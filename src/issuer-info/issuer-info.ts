@@ -42,6 +42,14 @@ export function createIssuerInfo(db: Reader, clock: Clock) {
     all,
     byId,
 
+    /** An imported root may also be the certificate that signs. */
+    async roots(): Promise<Certificate[]> {
+      const live = (await all()).filter(
+        ({ status, chain }) => chain === '' && ['root', 'active', 'retired'].includes(status),
+      );
+      return live.map(({ certificate }) => certificate).filter(({ subject, issuer }) => subject.equals(issuer));
+    },
+
     async active(issuer: string): Promise<Authority> {
       const authority = await find((candidate) => candidate.issuer === issuer && candidate.status === 'active');
       if (authority) return authority;

@@ -1,37 +1,46 @@
-import { requireKeyOf } from '../ca/create.ts';
+import { requireFitForX509 } from '../ca/keys.ts';
 import { type Intermediate, readLedger } from '../ca/ledger.ts';
 import type { Config } from '../config/config.ts';
-import { KeywardError } from '../errors.ts';
+import { messageOf } from '../errors.ts';
 import type { Clock } from '../formats/duration.ts';
+import type { Name } from '../formats/names.ts';
 import { newSerial } from '../formats/serial.ts';
+import { encodeSigned } from '../formats/signature.ts';
 import { type Certificate, type CertificateContent, encodeTbsCertificate } from '../formats/x509.ts';
 import { encodeDn } from '../formats/x509-name.ts';
 import { authorityId, publicUrls } from '../issuer-info/authority.ts';
-import type { Grant } from '../policy/decide.ts';
+import { boundsOf } from '../issuer-info/bounds.ts';
+import type { Grant, IssuerBounds } from '../policy/decide.ts';
 import { lintLeaf } from '../policy/lint.ts';
+import { type Refusal, refuse } from '../policy/refusal.ts';
 import type { Runtime } from '../runtime.ts';
-import { openSigner } from '../signers/open.ts';
-import { signStructure } from '../signers/sign.ts';
+import { openSignerFor } from '../signers/open.ts';
 import type { Signer } from '../signers/signer.ts';
-import { type Issued, type Issuer, LINT_FAILED, type SigningAuthority } from './issuer.ts';
+import type { Issued, Issuer, SigningAuthority } from './issuer.ts';
 
 /** RFC 5280 Appendix A.1, ub-common-name. */
 const MAX_COMMON_NAME = 64;
 
-export async function openLocalIssuer(name: string, config: Config, { clock, metrics }: Runtime): Promise<Issuer> {
+export async function openLocalIssuer(name: string, config: Config, { clock, log, metrics }: Runtime): Promise<Issuer> {
   const signers: Signer[] = [];
   const close = async () => void (await Promise.all(signers.map((signer) => signer.close())));
 
   async function openAuthority({ entry, chain }: Intermediate): Promise<SigningAuthority> {
-    const signer = await openSigner(entry.key, { home: config.paths.home });
+    const onAway = (error: unknown) =>
+      log.warn({ event: 'signer_away', issuer: name, error: messageOf(error) }, 'requests will wait for it');
+    const signer = await openSignerFor(entry.key, chain[0].publicKey, { home: config.paths.home, onAway });
     signers.push(signer);
-    requireKeyOf(chain[0], signer, `the issuer "${name}"`);
-    const sign: Signer['sign'] = (algorithm, data) =>
-      signer.sign(algorithm, data).catch((error) => {
-        metrics.signerErrors.inc({ issuer: name });
-        throw error;
-      });
-    return signingAuthority(chain, { ...signer, sign }, config, clock);
+    requireFitForX509(signer);
+    const counted = (error: unknown): never => {
+      metrics.signerErrors.inc({ issuer: name });
+      throw error;
+    };
+    const watched: Signer = {
+      ...signer,
+      algorithms: () => signer.algorithms().catch(counted),
+      sign: (algorithm, data) => signer.sign(algorithm, data).catch(counted),
+    };
+    return signingAuthority(chain, watched, config, clock);
   }
 
   const [first, ...retired] = readLedger(config.paths, name);
@@ -55,40 +64,47 @@ function signingAuthority(
 ): SigningAuthority {
   const [certificate] = chain;
   const id = authorityId(certificate);
+  const bounds = boundsOf(chain);
   const urls = publicUrls(config.server.plain_url, id);
 
-  async function issue(grant: Grant): Promise<Issued> {
+  async function issue(grant: Grant): Promise<Issued | Refusal> {
     // RFC 6960 §4.2.2.2.1: a responder's own certificate is not checked, so it names nowhere to check it.
     const status = grant.terms.template.purposes.includes('ocspSigning') ? { ocspNoCheck: true } : urls;
-    const content = { ...leafContent(grant, certificate, clock()), ...status };
-    const der = await signStructure(signer, (algorithm) => {
-      const tbs = encodeTbsCertificate(content, algorithm);
-      const faults = lintLeaf(tbs, certificate, { names: grant.terms.names, publicKey: grant.csr.publicKey });
-      if (faults.length > 0) throw new KeywardError(LINT_FAILED, `the lint found: ${faults.join('; ')}`);
-      return tbs;
-    });
+    const content = { ...leafContent(grant, certificate, bounds, clock()), ...status };
+    const [algorithm] = await signer.algorithms();
+    const tbs = encodeTbsCertificate(content, algorithm);
+    const faults = lintLeaf(tbs, certificate, { names: grant.terms.names, publicKey: grant.request.publicKey });
+    if (faults.length > 0) return refuse('issuance_failed', `the lint found: ${faults.join('; ')}`);
+    const der = encodeSigned(tbs, algorithm, await signer.sign(algorithm, tbs));
     const { serial, notBefore, notAfter } = content;
     return { kind: 'issued', der, serial, notBefore, notAfter, authorityId: id };
   }
 
-  return { id, chain, signer, bounds: certificate, issue };
+  return { id, chain, signer, bounds, issue };
 }
 
 /** Built from the template and the approved names. Of the CSR, only the key is used. */
-function leafContent({ terms, csr }: Grant, issuer: Certificate, now: number): CertificateContent {
+function leafContent(
+  { terms, request: { publicKey } }: Grant,
+  issuer: Certificate,
+  bounds: IssuerBounds,
+  now: number,
+): CertificateContent {
   const { names, notBefore, notAfter, template } = terms;
+  // OpenSSL holds a common name with dots to the DNS name constraints, even when it is an address.
+  const fits = ({ type, value }: Name) =>
+    value.length <= MAX_COMMON_NAME && (type === 'dns' || bounds.constraints.length === 0);
   // RSA key exchange encrypts to the server's key (RFC 5246 §7.4.2).
-  const enciphers = csr.publicKey.type === 'rsa' && template.purposes.includes('serverAuth');
+  const enciphers = publicKey.type === 'rsa' && template.purposes.includes('serverAuth');
   return {
     serial: newSerial(now),
     issuer: issuer.subject,
     authorityKeyId: issuer.subjectKeyId,
-    subject:
-      terms.subject ?? encodeDn({ commonName: names.find(({ value }) => value.length <= MAX_COMMON_NAME)?.value }),
+    subject: terms.subject ?? encodeDn({ commonName: names.find(fits)?.value }),
     names,
     notBefore,
     notAfter,
-    publicKey: csr.publicKey,
+    publicKey,
     keyUsage: enciphers ? ['digitalSignature', 'keyEncipherment'] : ['digitalSignature'],
     extendedKeyUsage: template.purposes,
   };

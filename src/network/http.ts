@@ -1,7 +1,7 @@
 // What every front's HTTP server has in common.
 import { randomBytes } from 'node:crypto';
 import { isIP } from 'node:net';
-import Fastify, { type FastifyInstance, type FastifyRequest } from 'fastify';
+import Fastify, { type FastifyInstance, type FastifyReply, type FastifyRequest } from 'fastify';
 import { codeOf, KeywardError, messageOf } from '../errors.ts';
 import { type AddressRange, inRange } from '../formats/names.ts';
 import type { Runtime } from '../runtime.ts';
@@ -43,6 +43,14 @@ export function createApp({ log, metrics }: Runtime, trustedProxies: AddressRang
     genReqId: () => `${processTag}-${(++requests).toString(36)}`,
     trustProxy: trustedProxies.length > 0 && isProxy,
     bodyLimit: 16 * 1024,
+    // A URL that the router cannot read belongs to no front. Only ACME clients act on the body, so it is in their form.
+    frameworkErrors: (_, __, reply: FastifyReply) => {
+      const problem = { type: 'urn:ietf:params:acme:error:malformed', detail: 'the URL is malformed', status: 400 };
+      reply
+        .code(400)
+        .type('application/problem+json')
+        .send(Buffer.from(JSON.stringify(problem)));
+    },
   });
 
   app.addHook('onRequest', (request, reply, done) => {

@@ -3,6 +3,7 @@ import { acmePaths, challengesFor } from '../formats/acme.ts';
 import { formatDuration } from '../formats/duration.ts';
 import type { Name } from '../formats/names.ts';
 import { quote } from '../formats/text.ts';
+import { boundsFor } from '../issuer-info/bounds.ts';
 import { createIssuerInfo } from '../issuer-info/issuer-info.ts';
 import { createDns } from '../network/dns.ts';
 import { offerTerms } from '../policy/decide.ts';
@@ -77,13 +78,8 @@ export async function explainPolicy(session: Session, question: PolicyQuestion) 
     );
   }
 
-  const issuer = await createIssuerInfo(store, clock).active(profile.issuer);
-  const terms = offerTerms(
-    { names, template: question.template, limitation },
-    profile.policy,
-    issuer.certificate,
-    clock(),
-  );
+  const bounds = await boundsFor(profile, config, createIssuerInfo(store, clock));
+  const terms = offerTerms({ names, template: question.template, limitation }, profile.policy, bounds, clock());
   if (terms.kind === 'terms') {
     const { name: template, lifetime } = terms.template;
     steps.push(step('template', true, `${template}, for ${formatDuration(lifetime)}`));

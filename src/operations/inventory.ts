@@ -1,5 +1,5 @@
 import { KeywardError } from '../errors.ts';
-import { revocationReasons } from '../formats/crl.ts';
+import { revocationReasonName } from '../formats/crl.ts';
 import { parseSerial } from '../formats/serial.ts';
 import { timestamp } from '../formats/text.ts';
 import {
@@ -11,10 +11,6 @@ import {
 } from '../store/certificates.ts';
 import type { CertificateRow } from '../store/schema.ts';
 import type { Session } from './session.ts';
-
-const reasonNames = new Map<number | null, string>(
-  Object.entries(revocationReasons).map(([name, code]) => [code, name]),
-);
 
 export type CertificateListing = ReturnType<typeof listingOf>;
 
@@ -31,7 +27,7 @@ export function listingOf(row: CertificateSummary, now: number) {
     requester: row.requester,
     issued_at: timestamp(row.issuedAt),
     revoked_at: row.revokedAt === null ? null : timestamp(row.revokedAt),
-    revocation_reason: reasonNames.get(row.reason) ?? null,
+    revocation_reason: revocationReasonName(row.reason) ?? null,
     ca: row.authorityId,
   };
 }

@@ -46,7 +46,7 @@ export async function issueCertificate(session: Session, options: IssueOptions):
     id: newId(now),
     profile: profile.name,
     evidence: JSON.stringify(evidence),
-    expiresAt: now + 5 * MINUTE,
+    expiresAt: now + 15 * MINUTE,
   };
   const request = { ...row, protocol: 'operator', seal: seal(key, statements.operatorRequest(row)) } as const;
   const jobId = await store.write((tx) => submitRequest(tx, request, now));
@@ -61,7 +61,11 @@ async function collect(session: Session, id: string, jobId: string): Promise<Cer
     const outcome = await requestOutcome(store, { id });
     const refusal = outcome && refusalOf(outcome);
     if (refusal) {
-      throw new KeywardError(refusal.code, refusal.names?.map(({ detail }) => detail).join('\n') ?? refusal.detail);
+      throw new KeywardError(
+        refusal.code,
+        refusal.names?.map(({ detail }) => detail).join('\n') ??
+          [refusal.detail, refusal.cause].filter(Boolean).join(': '),
+      );
     }
     const certificate = await findCertificate(store, { id });
     if (certificate) return certificate;
@@ -69,7 +73,8 @@ async function collect(session: Session, id: string, jobId: string): Promise<Cer
     const job = await findJob(store, { id: jobId });
     attempts = job?.attempts ?? 0;
     const alive = await hasWorker(session);
-    if (alive && performance.now() < deadline) continue;
+    // An attempt that has not failed yet may be an upstream order that takes minutes.
+    if (alive && (performance.now() < deadline || (job?.claim && !job.error))) continue;
     // Withdrawn, so that no certificate turns up later for a key that the caller has thrown away.
     if (outcome && !(await store.write((tx) => withdrawRequest(tx, { id })))) continue;
     throw alive

@@ -1,7 +1,10 @@
 import { audit } from '../audit/audit.ts';
 import { KeywardError } from '../errors.ts';
 import { type RevocationReason, revocationReasons } from '../formats/crl.ts';
-import { countRevocation } from '../store/authorities.ts';
+import { canonicalJwk, thumbprint } from '../formats/jws.ts';
+import { parseCertificate } from '../formats/x509.ts';
+import { revokeAccountsWithKey } from '../store/accounts.ts';
+import { countRevocation, findAuthority } from '../store/authorities.ts';
 import { blockKey, markRevoked, setRevocationReason } from '../store/certificates.ts';
 import { awaitJob, enqueue, findJob } from '../store/jobs.ts';
 import type { CertificateRow } from '../store/schema.ts';
@@ -43,13 +46,19 @@ export async function recordRevocation(tx: Transaction, row: CertificateRow, rev
 
   const detail = { reason, names: row.names.split(' '), ca: row.authorityId };
   await audit(tx, now, { event: 'certificate_revoked', actor, profile: row.profile, serial: row.serial, detail });
+  if (blocked)
+    await revokeAccountsWithKey(tx, { thumbprint: thumbprint(canonicalJwk(parseCertificate(row.der).publicKey)) });
+  const authority = await findAuthority(tx, { id: row.authorityId });
+  if (authority?.status === 'outside') {
+    return enqueue(tx, { kind: 'forward-revocation', subject: row.id, resource: row.authorityId, traceId }, now);
+  }
   await countRevocation(tx, { id: row.authorityId });
   return enqueue(tx, { kind: 'publish-crl', subject: row.authorityId, resource: row.authorityId, traceId }, now);
 }
 
 const PUBLISH_WAIT_MS = 5000;
 
-/** `published` says whether the CRL shows it yet. If not, it will as soon as a worker can sign. */
+/** `published` says whether the CRL, or the outside CA, has it yet. If not, it will as soon as a worker can sign. */
 export async function revokeCertificate(session: Session, serial: string, reason: Revocation['reason']) {
   const { store, clock, actor } = session;
   const row = await certificateBySerial(session, serial);

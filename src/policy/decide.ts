@@ -1,6 +1,7 @@
 import type { Csr } from '../formats/csr.ts';
+import type { PublicKey } from '../formats/keys.ts';
 import type { Name } from '../formats/names.ts';
-import type { Certificate } from '../formats/x509.ts';
+import type { NameConstraints } from '../formats/x509.ts';
 import { constraintViolation } from './lint.ts';
 import { type Refusal, refuse, refuseNames } from './refusal.ts';
 import { checkKey, checkNames, chooseTemplate, type Limitation, type Policy, type Template } from './rules.ts';
@@ -19,11 +20,19 @@ export interface Wish extends WantedValidity {
 export interface CertificateRequest extends Wish {
   id: string;
   requester: string;
-  csr: Csr;
+  publicKey: PublicKey;
+  /** The client's own, where the protocol has one. Only an outside issuer reads it. */
+  csr?: Csr;
+  /** RFC 9773 §5, for a relay to pass on. */
+  replaces?: string;
 }
 
 /** What an issuer allows of itself, whatever the policy says. */
-export type IssuerBounds = Pick<Certificate, 'notBefore' | 'notAfter' | 'nameConstraints'>;
+export interface IssuerBounds extends Validity {
+  constraints: NameConstraints[];
+}
+
+export const UNBOUNDED: IssuerBounds = { notBefore: 0, notAfter: Number.POSITIVE_INFINITY, constraints: [] };
 
 export interface Terms extends Validity {
   kind: 'terms';
@@ -43,12 +52,14 @@ class Grant {
     this.terms = terms;
   }
 
-  get requestId(): string {
-    return this.#request.id;
+  get request(): Omit<CertificateRequest, keyof Wish> {
+    return this.#request;
   }
 
-  get csr(): Csr {
-    return this.#request.csr;
+  /** The ends that the client named, which no issuer may move. */
+  get exactValidity(): Partial<Validity> {
+    const { notBefore, notAfter } = this.#request;
+    return { notBefore: notBefore && this.terms.notBefore, notAfter: notAfter && this.terms.notAfter };
   }
 }
 
@@ -74,13 +85,12 @@ export function decide(
 ): Grant | Refusal {
   const terms = offerTerms(request, policy, issuer, now);
   if (terms.kind === 'refused') return terms;
-  return checkKey(request.csr.publicKey, policy) ?? new Grant(request, terms);
+  return checkKey(request.publicKey, policy) ?? new Grant(request, terms);
 }
 
-function checkConstraints(names: Name[], { nameConstraints }: IssuerBounds): Refusal | undefined {
-  if (!nameConstraints) return undefined;
+export function checkConstraints(names: Name[], { constraints }: IssuerBounds): Refusal | undefined {
   const faults = names.flatMap((name) => {
-    const detail = constraintViolation(name, nameConstraints);
+    const detail = constraints.map((each) => constraintViolation(name, each)).find(Boolean);
     return detail === undefined ? [] : [{ name: name.value, detail }];
   });
   return refuseNames('name_refused', faults);

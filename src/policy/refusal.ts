@@ -19,6 +19,8 @@ export const refusalSchema = z.object({
   kind: z.literal('refused'),
   code: z.enum(refusalCodes),
   detail: z.string(),
+  /** For operators alone: it may tell of systems that the client should know nothing about. */
+  cause: z.string().optional(),
   /** Each name at fault, with its own reason. */
   names: z.array(z.object({ name: z.string(), detail: z.string() })).optional(),
 });

@@ -31,6 +31,8 @@ export const statements = {
     fields: ['validation', profile, row.id, row.accountId, row.name, row.challenge, row.thumbprint, row.expiresAt],
   }),
 
+  intent: (id: string, state: string): Statement<'worker'> => ({ holder: 'worker', fields: ['intent', id, state] }),
+
   credential: (row: Omit<CredentialRow, 'usedBy' | 'revokedAt' | 'seal'>): Statement<'operator'> => ({
     holder: 'operator',
     fields: [

@@ -1,6 +1,7 @@
 import type { RequestListener } from 'node:http';
 import type { Config } from '../config/config.ts';
 import type { IssuerInfo } from '../issuer-info/issuer-info.ts';
+import { createOutsideInfo } from '../issuer-info/outside.ts';
 import { createApp } from '../network/http.ts';
 import { createDelegates, type Delegates } from '../ocsp/delegates.ts';
 import { serveOcsp } from '../ocsp/routes.ts';
@@ -25,18 +26,19 @@ export interface Host extends Runtime {
 /** What each listener serves under one configuration. */
 export async function buildApps(host: Host, config: Config): Promise<Apps> {
   const { roles, issuerInfo } = host;
+  const outside = createOutsideInfo(config, host.log);
   const apps: Apps = new Map();
   for (const { key } of bindingsFor(config, roles)) {
     const app = createApp(host, config.server.trusted_proxies);
     serveHealth(app, host, host.unreadiness);
     if (key === 'metrics.listen') serveMetrics(app, host, issuerInfo);
-    else servePublicMaterial(app, issuerInfo);
+    else servePublicMaterial(app, host.store, issuerInfo, outside);
     if (key === 'server.listen' || key === 'server.plain_listen') {
       host.delegates ??= createDelegates(host);
       serveOcsp(app, host, config, issuerInfo, host.delegates);
     }
     if (key === 'server.listen' && roles.includes('acme')) {
-      await (await import('../acme/routes.ts')).serveAcme(app, host, config, issuerInfo);
+      await (await import('../acme/routes.ts')).serveAcme(app, host, config, issuerInfo, outside);
     }
     await app.ready();
     apps.set(key, app.routing);

@@ -3,10 +3,11 @@
 
 import { existsSync } from 'node:fs';
 import { join } from 'node:path';
-import { createIssuer } from '../ca/create.ts';
+import { createIssuer, type IssuerChoices } from '../ca/create.ts';
 import { ledgerFile } from '../ca/ledger.ts';
 import { type Config, DEFAULT_ISSUER } from '../config/config.ts';
 import type { Environment } from '../config/environment.ts';
+import { isLocal } from '../config/issuers.ts';
 import { parseConfig } from '../config/load.ts';
 import { type Paths, pathsFor } from '../config/paths.ts';
 import { type StarterChoices, starterConfig } from '../config/starter.ts';
@@ -20,7 +21,7 @@ import { createSecretKeys } from '../secrets/secrets.ts';
 import { createKeyFile } from '../signers/file.ts';
 import { allAuthorities } from '../store/authorities.ts';
 import { addMeta, readMeta } from '../store/meta.ts';
-import { migrate } from '../store/migrate.ts';
+import { migrate, schemaVersion } from '../store/migrate.ts';
 import { createStore } from '../store/open.ts';
 import type { Store } from '../store/store.ts';
 import { issuedIdentity } from './issued-identity.ts';
@@ -46,12 +47,18 @@ export function ensureConfig(file: string, environment: Environment, choices: St
 /** Opens the database as its owner: creates it on first run, and migrates it. */
 export async function ownStore(config: Config): Promise<Store> {
   const { paths, database } = config;
-  if (database.url === undefined && hasCa(paths) && !existsSync(paths.database)) {
-    const fault = `${paths.database} is missing, and a new database would forget every revocation of this CA`;
-    throw new KeywardError('store_missing', `${fault}; restore it, or put an empty file there to accept that`);
-  }
+  const stray = hasCa(paths) && !existsSync(paths.database);
+  const lost = (what: string) => {
+    const fault = `${what}, and a new database would forget every revocation of this CA`;
+    return new KeywardError(
+      'store_missing',
+      `${fault}; restore it, or put an empty file at ${paths.database} to accept that`,
+    );
+  };
+  if (stray && database.url === undefined) throw lost('the SQLite database is missing');
   const store = await createStore(config);
   try {
+    if (stray && (await schemaVersion(store)) === 0) throw lost('database.url names an empty database');
     await migrate(store);
     return store;
   } catch (error) {
@@ -60,7 +67,7 @@ export async function ownStore(config: Config): Promise<Store> {
   }
 }
 
-export async function ensureCa(config: Config, store: Store, now: number, keyUri?: string): Promise<void> {
+export async function ensureCa(config: Config, store: Store, now: number, choices: IssuerChoices = {}): Promise<void> {
   const { paths } = config;
   // Read before the files: a worker that shares this folder may be a step ahead of us.
   const pinned = (await allAuthorities(store, {})).length > 0;
@@ -73,10 +80,11 @@ export async function ensureCa(config: Config, store: Store, now: number, keyUri
   createSealKeys(paths);
   createSecretKeys(paths);
   createKeyFile(paths.listenerKey, 'p256');
-  for (const name of config.issuers.keys()) {
-    if (name !== DEFAULT_ISSUER) await createIssuer(config, name, now);
+  for (const [name, settings] of config.issuers) {
+    if (name !== DEFAULT_ISSUER && isLocal(settings))
+      await createIssuer(config, name, now, { ...choices, key: undefined });
   }
-  await createIssuer(config, DEFAULT_ISSUER, now, keyUri);
+  await createIssuer(config, DEFAULT_ISSUER, now, choices);
 }
 
 /** The last step, which needs a running worker: a certificate for the listeners' key, so that a front can start alone. */

@@ -1,5 +1,7 @@
 // The network side of a process: its listeners, what they serve, and their certificate.
+
 import type { Config } from '../config/config.ts';
+import { isLocal } from '../config/issuers.ts';
 import { messageOf } from '../errors.ts';
 import { MINUTE, SECOND } from '../formats/duration.ts';
 import { readCertificates } from '../issuer-info/authority.ts';
@@ -32,7 +34,7 @@ export async function startFronts(runtime: Runtime, first: Config, roles: Role[]
   const host: Host = { ...runtime, roles, issuerInfo, unreadiness };
 
   async function build(config: Config) {
-    for (const { issuer } of config.profiles.values()) await issuerInfo.active(issuer);
+    for (const [name, issuer] of config.issuers) if (isLocal(issuer)) await issuerInfo.active(name);
     return { config, own: needsIdentity ? readOwnIdentity(config) : undefined, apps: await buildApps(host, config) };
   }
 

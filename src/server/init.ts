@@ -1,3 +1,4 @@
+import type { IssuerChoices } from '../ca/create.ts';
 import type { Environment } from '../config/environment.ts';
 import { loadConfig } from '../config/load.ts';
 import { pathsFor } from '../config/paths.ts';
@@ -10,7 +11,7 @@ import { ensureCa, ensureConfig, finishSetUp, hasCa, ownStore } from './first-ru
 import { startWorker } from './worker-part.ts';
 
 /** First run, without serving. It leaves everything that a front needs to start alone. */
-export async function initialize(file: string, environment: Environment, choices: StarterChoices & { key?: string }) {
+export async function initialize(file: string, environment: Environment, choices: StarterChoices & IssuerChoices) {
   const existed = hasCa(pathsFor(file));
   if (!existed) ensureConfig(file, environment, choices);
   const config = loadConfig(file, environment);
@@ -21,7 +22,7 @@ export async function initialize(file: string, environment: Environment, choices
     }
     const log = await createLog({ ...config.log, level: 'error' });
     const runtime = { store, clock: Date.now, log, metrics: createMetrics(['worker']) };
-    await ensureCa(config, store, Date.now(), choices.key);
+    await ensureCa(config, store, Date.now(), choices);
     const worker = await startWorker(runtime, config);
     try {
       await finishSetUp(runtime, config);

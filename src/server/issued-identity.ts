@@ -1,9 +1,9 @@
 // The listeners' certificate from our own CA.
 import type { KeyObject } from 'node:crypto';
-import type { Config } from '../config/config.ts';
+import { type Config, DEFAULT_ISSUER } from '../config/config.ts';
 import { codeOf, KeywardError } from '../errors.ts';
 import { readInput } from '../files.ts';
-import { HOUR } from '../formats/duration.ts';
+import { HOUR, MINUTE } from '../formats/duration.ts';
 import { generateKey, keyHash, publicKeyOf } from '../formats/keys.ts';
 import { privateKeyPem, readPrivateKey } from '../formats/private-key.ts';
 import type { IssuerInfo } from '../issuer-info/issuer-info.ts';
@@ -34,21 +34,26 @@ export function issuedIdentity(runtime: Runtime, issuerInfo: IssuerInfo, first: 
     ask: serviceRequester(runtime, key, { purpose: 'listener' }),
   });
   let holder = holding(listenerKey(first));
-  /** If the worker's configuration names other hosts than ours, asking again at once would not help. */
-  let asked: { config: Config; at: number } | undefined;
+  /** If the worker gave us other names, or another issuer, than we expected, asking again at once would not help. */
+  let asked: { config: Config; active: string; at: number } | undefined;
+  const activeId = async () => (await issuerInfo.active(DEFAULT_ISSUER)).id;
 
   async function isDue(row: CertificateRow, config: Config): Promise<boolean> {
     const now = clock();
-    if (isHalfSpent(row, now) || (await issuerInfo.byId(row.authorityId))?.status !== 'active') return true;
+    const active = await activeId();
+    if (isHalfSpent(row, now) || (row.authorityId !== active && asked?.active !== active)) return true;
+    if (asked?.active === active && (await issuerInfo.byId(row.authorityId))?.status === 'revoked')
+      return now - asked.at > MINUTE;
     return !hasNames(row, config) && (asked?.config !== config || now - asked.at > HOUR);
   }
 
   async function renew(config: Config): Promise<CertificateRow | undefined> {
+    const active = await activeId();
     const result = await holder.ask();
     if (!result) return undefined;
     if ('kind' in result)
       throw new KeywardError(result.code, `the listeners' certificate was refused: ${result.detail}`);
-    asked = { config, at: clock() };
+    asked = { config, active, at: clock() };
     if (!hasNames(result, config)) {
       const advice = 'give the worker the same server.url and server.tls_names as this process';
       log.warn({ event: 'listener_names_differ', names: result.names }, advice);

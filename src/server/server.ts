@@ -1,4 +1,5 @@
 // Assembles roles into a process.
+
 import { setTimeout as sleep } from 'node:timers/promises';
 import { isDeepStrictEqual } from 'node:util';
 import type { Config } from '../config/config.ts';
@@ -6,6 +7,7 @@ import type { Environment } from '../config/environment.ts';
 import { loadConfig } from '../config/load.ts';
 import { codeOf, KeywardError, messageOf } from '../errors.ts';
 import type { Clock } from '../formats/duration.ts';
+import type { Repeating } from '../repeat.ts';
 import type { Runtime } from '../runtime.ts';
 import { openStore } from '../store/open.ts';
 import { createLog, type Log } from '../telemetry/log.ts';
@@ -43,10 +45,18 @@ export async function startServer(options: ServerOptions): Promise<Server> {
   /** Reloads and the stop take turns. */
   let turn: Promise<unknown> = Promise.resolve();
   let stopped: Promise<void> | undefined;
+  let watching: Repeating | undefined;
+
+  function inTurn<T>(step: () => Promise<T>): Promise<T> {
+    const result = turn.then(step);
+    turn = result.catch(() => {});
+    return result;
+  }
 
   /** Fronts stop first, because the requests that they have in hand are waiting for the worker. */
   async function stop(): Promise<void> {
     const deadline = sleep(config.server.drain_timeout, undefined, { ref: false });
+    await watching?.stop();
     for (const part of parts.toReversed()) await part.stop(deadline);
     await store.close();
   }
@@ -54,7 +64,20 @@ export async function startServer(options: ServerOptions): Promise<Server> {
   try {
     if (owner) {
       await owner.ensureCa(config, store, clock());
-      parts.push(await (await import('./worker-part.ts')).startWorker(runtime, config));
+      const [{ startWorker }, { stampOfCaFiles, watchCa }] = await Promise.all([
+        import('./worker-part.ts'),
+        import('./ca-watch.ts'),
+      ]);
+      const stamp = stampOfCaFiles(config);
+      const worker = await startWorker(runtime, config);
+      parts.push(worker);
+      const reopen = async () => void (stopped || (await worker.prepare(config)).commit());
+      watching = watchCa(
+        runtime,
+        stamp,
+        () => config,
+        () => inTurn(reopen),
+      );
       await owner.finishSetUp(runtime, config);
     } else {
       log.warn(
@@ -99,11 +122,7 @@ export async function startServer(options: ServerOptions): Promise<Server> {
       return config;
     },
     runtime,
-    reload() {
-      const result = turn.then(() => !stopped && reload());
-      turn = result;
-      return result;
-    },
+    reload: () => inTurn(async () => !stopped && reload()),
     stop() {
       stopped ??= turn.then(stop);
       return stopped;

@@ -54,3 +54,15 @@ export const revokeAccountsOf = change((db, p: { credentialId: string }) =>
     .where('credentialId', '=', p.credentialId)
     .where('status', '=', 'valid'),
 );
+
+export const anyAccountWithKey = selectOne((db, p: { thumbprint: string }) =>
+  db.selectFrom('accounts').select('id').where('thumbprint', '=', p.thumbprint).limit(1),
+);
+
+export const revokeAccountsWithKey = change((db, p: { thumbprint: string }) =>
+  db
+    .updateTable('accounts')
+    .set({ status: 'revoked' })
+    .where('thumbprint', '=', p.thumbprint)
+    .where('status', '=', 'valid'),
+);

@@ -12,6 +12,12 @@ export const publishAuthority = change((db, p: AuthorityRow) =>
     ),
 );
 
+export const addAuthority = insertInto('authorities', 'unlessPresent');
+
+export const findAuthority = selectOne((db, p: { id: string }) =>
+  db.selectFrom('authorities').select(['issuer', 'status']).where('id', '=', p.id),
+);
+
 export const countRevocation = change((db, p: { id: string }) =>
   db
     .updateTable('authorities')

@@ -1,16 +1,17 @@
 // What each protocol stores with a request. The worker checks it, and only then has a `CertificateRequest`.
 import { z } from 'zod';
 
-export const acmeEvidenceSchema = z.object({
-  /** The finalize request exactly as the client sent it, and the key that signed it. */
-  jws: z.string(),
-  jwk: z.string(),
+/** A request exactly as the client sent it, and the key that signed it. */
+export const signedMessageSchema = z.object({ jws: z.string(), jwk: z.string() });
+
+/** The finalize request, and what it rests on. */
+export const acmeEvidenceSchema = signedMessageSchema.extend({
   accountId: z.string(),
   address: z.union([z.ipv4(), z.ipv6()]),
   authorizationIds: z.array(z.string()),
-  template: z.string(),
-  notBefore: z.int().optional(),
-  notAfter: z.int().optional(),
+  /** Without it, the profile's defaults apply. */
+  order: signedMessageSchema.optional(),
+  replaces: z.string().optional(),
 });
 
 export const operatorEvidenceSchema = z.object({

@@ -12,6 +12,7 @@ export const CLOCK_TOLERANCE = HOUR / 12;
 const KEY_CHANGE_LIFETIME = 31 * DAY;
 const BATCH = 1000;
 
+type Expiring = 'orders' | 'authorizations' | 'requests' | 'intents';
 type Cutoff = { id: string; time: number };
 
 /** Ids are ordered by time, so each of these reads only the old end of its table. */
@@ -30,16 +31,22 @@ const dropKeyChanges = change((db, p: Cutoff) => {
   return db.deleteFrom('key_changes').where('id', 'in', unbound.limit(BATCH));
 });
 
-const expired = (db: Builder, table: 'orders' | 'authorizations' | 'requests', p: Cutoff) =>
+const expired = (db: Builder, table: Expiring, p: Cutoff) =>
   db.selectFrom(table).select('id').where('id', '<', p.id).where('expiresAt', '<', p.time).limit(BATCH);
 
-const dropExpired = (table: 'orders' | 'authorizations' | 'requests') =>
+const dropExpired = (table: Expiring) =>
   change((db, p: Cutoff) => db.deleteFrom(table).where('id', 'in', expired(db, table, p)));
 
 const dropFailedJobs = change((db, p: Cutoff) => db.deleteFrom('jobs').where('failedAt', '<', p.time));
 const dropWorkers = change((db, p: Cutoff) => db.deleteFrom('workers').where('aliveUntil', '<', p.time));
+const dropTokens = change((db, p: Cutoff) => db.deleteFrom('relay_tokens').where('expiresAt', '<', p.time));
 const dropCounters = change((db, p: Cutoff) => db.deleteFrom('counters').where('resetAt', '<', p.time));
-const dropOrderRecords = [dropExpired('orders'), dropExpired('authorizations'), dropExpired('requests')];
+const dropOrderRecords = [
+  dropExpired('orders'),
+  dropExpired('authorizations'),
+  dropExpired('requests'),
+  dropExpired('intents'),
+];
 
 /** Each sweep deletes a batch, and tells whether there may be more. */
 export function sweeps(retention: { orders: number; failed_jobs: number }, now: number) {
@@ -52,5 +59,6 @@ export function sweeps(retention: { orders: number; failed_jobs: number }, now: 
     olderThan(retention.failed_jobs, dropFailedJobs),
     olderThan(HOUR, dropWorkers),
     olderThan(0, dropCounters),
+    olderThan(0, dropTokens),
   ];
 }

@@ -31,6 +31,10 @@ const first: Migration = ({ key, int, bytes, clustered }) => [
 
   `create table blocked_keys ("keyHash" ${key} primary key, serial ${key} not null) ${clustered}`,
 
+  `create table intents (id ${key} primary key, state text not null, seal text not null, "expiresAt" ${int} not null)`,
+
+  `create table relay_tokens (token ${key} primary key, answer text not null, "expiresAt" ${int} not null)`,
+
   `create table audit (id ${key} primary key, at ${int} not null, event ${key} not null, actor ${key} not null,
      profile ${key}, serial ${key}, detail text not null)`,
 
@@ -53,14 +57,14 @@ const first: Migration = ({ key, int, bytes, clustered }) => [
      jwk text not null, status text not null, contact text not null, "createdAt" ${int} not null,
      "credentialId" ${key}, binding text)`,
   'create index accounts_credential on accounts ("credentialId") where "credentialId" is not null',
-  'create unique index accounts_key on accounts (profile, thumbprint)',
+  'create unique index accounts_key on accounts (thumbprint, profile)',
 
   `create table key_changes (id ${key} primary key, "accountId" ${key} not null, jws text not null)`,
   'create index key_changes_account on key_changes ("accountId", id)',
 
   `create table orders (id ${key} primary key, "accountId" ${key} not null, state text not null,
      template text not null, "notBefore" ${int}, "notAfter" ${int}, "expiresAt" ${int} not null,
-     replaces text, names text not null, "authorizationIds" text not null) ${clustered}`,
+     replaces text, signed text, names text not null, "authorizationIds" text not null) ${clustered}`,
   'create index orders_account on orders ("accountId", state, id)',
 
   `create table authorizations (id ${key} primary key, "accountId" ${key} not null, name ${key} not null,

@@ -11,7 +11,8 @@ export interface AuthorityRow {
   id: string;
   /** The configured issuer that it belongs to. A root belongs to none. */
   issuer: string | null;
-  status: 'active' | 'retired' | 'root';
+  /** `outside` is a relay's or a script's CA, and `ended` one that has been pruned. */
+  status: 'root' | 'active' | 'retired' | 'revoked' | 'outside' | 'ended';
   certificate: Buffer;
   /** What a holder sends after its own certificate, in PEM. */
   chain: string;
@@ -65,6 +66,16 @@ export interface CertificateRow {
   renewBy: number | null;
   renewalUrl: string | null;
   der: Buffer;
+}
+
+/** How far an outside issuer has got with a request. */
+export interface IntentRow {
+  /** The id of the request. */
+  id: string;
+  /** JSON, in the issuer's own form. */
+  state: string;
+  seal: string;
+  expiresAt: number;
 }
 
 export interface AuditRow {
@@ -144,6 +155,8 @@ export interface OrderRow {
   authorizationIds: string;
   template: string;
   replaces: string | null;
+  /** A JSON `SignedMessage`: the new-order request itself, if it chose a template or a date. */
+  signed: string | null;
   notBefore: number | null;
   notAfter: number | null;
   expiresAt: number;
@@ -174,6 +187,8 @@ export interface Tables {
   requests: RequestRow;
   certificates: CertificateRow;
   blocked_keys: { keyHash: string; serial: string };
+  intents: IntentRow;
+  relay_tokens: { token: string; answer: string; expiresAt: number };
   audit: AuditRow;
   jobs: JobRow;
   workers: { id: string; host: string; aliveUntil: number };

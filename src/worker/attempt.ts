@@ -1,6 +1,8 @@
 // One attempt at one claimed job.
+
 import { codeOf, KeywardError, messageOf } from '../errors.ts';
 import { SECOND } from '../formats/duration.ts';
+import { TryLater } from '../issuers/issuer.ts';
 import { finishJob, releaseJob } from '../store/jobs.ts';
 import type { JobRow } from '../store/schema.ts';
 import type { Job, JobHandler } from './jobs/job.ts';
@@ -54,7 +56,8 @@ async function retryOrFail(row: JobRow, handler: JobHandler, worker: Worker, cau
   metrics.jobs.inc({ kind: row.kind, outcome: failed ? 'failed' : 'retry' });
 
   const now = clock();
-  const runAt = now + Math.min(MAX_BACKOFF, 250 * 2 ** row.attempts);
+  const runAt =
+    now + Math.max(Math.min(MAX_BACKOFF, 250 * 2 ** row.attempts), cause instanceof TryLater ? cause.waitMs : 0);
   await store.write(async (tx) => {
     if (!(await releaseJob(tx, { ...row, runAt, error, failedAt: failed ? now : null }))) return;
     if (failed) await handler.giveUp?.(tx, row, worker);

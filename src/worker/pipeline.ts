@@ -1,13 +1,14 @@
 // The one path to a certificate, for every protocol: evidence, policy, screening, then build, lint and sign.
-import { codeOf, messageOf } from '../errors.ts';
+
 import { keyHash } from '../formats/keys.ts';
-import { type Issued, LINT_FAILED } from '../issuers/issuer.ts';
+import type { Issued } from '../issuers/issuer.ts';
 import { decide, type Grant } from '../policy/decide.ts';
-import { type Refusal, refuse } from '../policy/refusal.ts';
+import type { Refusal } from '../policy/refusal.ts';
 import { checkNotCompromised } from '../store/certificates.ts';
 import type { RequestRow } from '../store/schema.ts';
 import type { Case } from './evidence/case.ts';
 import { checkEvidence } from './evidence/check.ts';
+import { declareIntent } from './intent.ts';
 import type { Job } from './jobs/job.ts';
 import type { Worker } from './worker.ts';
 
@@ -20,35 +21,29 @@ export async function runPipeline(row: RequestRow, job: Job, worker: Worker): Pr
   if (checked.kind === 'refused') return checked;
   const { request, policy, issuer } = checked;
 
-  const compromised = await checkNotCompromised(worker.store, keyHash(request.csr.publicKey));
+  const compromised = await checkNotCompromised(worker.store, keyHash(request.publicKey));
   const decision = compromised ?? decide(request, policy, issuer.bounds, worker.clock());
   if (decision.kind !== 'approved') return { ...decision, case: checked };
 
-  const result = (await screen(row, checked, decision, job, worker)) ?? (await sign(checked, decision));
-  return { ...result, case: checked };
+  const occasion = {
+    signal: job.signal,
+    deadline: row.expiresAt,
+    declareIntent: () => declareIntent(row, checked, worker),
+  };
+  const result = (await screen(row, checked, decision, job, worker)) ?? (await issuer.issue(decision, occasion));
+  return result.kind === 'issued'
+    ? { ...result, case: checked, template: decision.terms.template.name }
+    : { ...result, case: checked };
 }
 
 async function screen(row: RequestRow, { request, caller, profile }: Case, { terms }: Grant, job: Job, worker: Worker) {
-  for (const { rule, check } of worker.screens.get(profile ?? '') ?? []) {
+  for (const { check } of worker.screens.get(profile ?? '') ?? []) {
     const { requester, names, limitation } = request;
     const about = { protocol: row.protocol, template: terms.template.name, credential: limitation?.credential };
     const finding = await check({ requester, names, ...about, ...caller }, job.signal);
     // A check that our own stop cut short says nothing about the request.
     job.signal.throwIfAborted();
-    if (!finding) continue;
-    const { cause, ...refusal } = finding;
-    if (cause)
-      worker.log.error({ event: 'screening_failed', request_id: job.traceId, rule, error: cause }, 'no answer');
-    return refusal;
+    if (finding) return finding;
   }
   return undefined;
-}
-
-async function sign({ issuer }: Case, grant: Grant) {
-  try {
-    return { ...(await issuer.issue(grant)), template: grant.terms.template.name };
-  } catch (error) {
-    if (codeOf(error) === LINT_FAILED) return refuse('issuance_failed', messageOf(error));
-    throw error;
-  }
 }

@@ -1,42 +1,47 @@
 // Puts the worker's public material where fronts can read it, before it serves and before a reload takes effect.
-
-import { existsSync } from 'node:fs';
 import { audit, SELF } from '../audit/audit.ts';
 import { ledgerFile } from '../ca/ledger.ts';
-import { KeywardError } from '../errors.ts';
-import { readInput } from '../files.ts';
-import { parseCrl } from '../formats/crl.ts';
-import { readDer } from '../formats/pem.ts';
-import { type Certificate, fingerprint, isSignedBy } from '../formats/x509.ts';
+import { crlOf, isRevoked, readRootCrls, readRoots } from '../ca/roots.ts';
+import { KeywardError, messageOf } from '../errors.ts';
+import type { Crl } from '../formats/crl.ts';
+import { type Certificate, fingerprint } from '../formats/x509.ts';
 import { authorityId, certificatesPem, isRoot } from '../issuer-info/authority.ts';
+import { isTransient } from '../signers/errors.ts';
 import { addFirstCrl, allAuthorities, crlNumber, publishAuthority, replaceCrl } from '../store/authorities.ts';
 import type { AuthorityRow } from '../store/schema.ts';
 import type { Transaction } from '../store/store.ts';
 import { takeTurn } from '../store/turns.ts';
 import { refreshCrl } from './crl.ts';
-import type { Worker } from './worker.ts';
-import { signingAuthorities } from './worker.ts';
+import { signingAuthorities, type Worker } from './worker.ts';
 
 export async function publishAuthorities(worker: Worker): Promise<void> {
+  const { store, config, clock, log } = worker;
   const authorities = signingAuthorities(worker);
-  const roots = authorities.flatMap(({ chain }) => chain.filter(isRoot));
-  await worker.store.write(async (tx) => {
+  const roots = [...readRoots(config.paths), ...authorities.flatMap(({ chain }) => chain.filter(isRoot))];
+  const crls = readRootCrls(config.paths);
+  const rows = rowsFor(worker, roots, crls);
+  await store.write(async (tx) => {
     await takeTurn(tx, 'authorities');
     const stored = await allAuthorities(tx, {});
-    const rows = rowsFor(worker, roots);
     requirePinned(worker, stored, rows);
-    for (const row of rows.values()) {
+    for (const row of [...rows.values(), ...endedSince(worker, stored, rows)]) {
       await publishAuthority(tx, row);
       if (stored.some(({ id }) => id === row.id)) continue;
       const detail = { id: row.id, issuer: row.issuer, fingerprint: fingerprint(row.certificate) };
-      await audit(tx, worker.clock(), { event: 'ca_created', actor: SELF, profile: null, detail });
+      await audit(tx, clock(), { event: 'ca_created', actor: SELF, profile: null, detail });
     }
-    await storeRootCrls(tx, worker.config.paths.rootCrl, roots);
+    for (const root of roots) await storeRootCrl(tx, root, crlOf(root, crls));
   });
-  for (const authority of authorities) await refreshCrl(worker, authority);
+  for (const authority of authorities) {
+    // One signer that is away must not keep the worker from serving the others. Maintenance comes back to it.
+    await refreshCrl(worker, authority).catch((error) => {
+      if (!isTransient(error)) throw error;
+      log.warn({ event: 'crl_delayed', ca: authority.id, error: messageOf(error) }, 'the CRL waits for its signer');
+    });
+  }
 }
 
-function rowsFor({ issuers }: Worker, roots: Certificate[]): Map<string, AuthorityRow> {
+function rowsFor({ issuers }: Worker, roots: Certificate[], crls: Crl[]): Map<string, AuthorityRow> {
   const rows = new Map<string, AuthorityRow>();
   for (const root of roots) {
     const id = authorityId(root);
@@ -44,7 +49,14 @@ function rowsFor({ issuers }: Worker, roots: Certificate[]): Map<string, Authori
   }
   for (const [issuer, { authorities }] of issuers) {
     for (const [index, { id, chain }] of authorities.entries()) {
-      const status = index === 0 ? 'active' : 'retired';
+      const revoked = isRevoked(chain, crls);
+      if (revoked && index === 0) {
+        throw new KeywardError(
+          'ca_revoked',
+          `the root has revoked ${id}, which signs for "${issuer}"; run \`keyward ca rotate\``,
+        );
+      }
+      const status = index === 0 ? 'active' : revoked ? 'revoked' : 'retired';
       const intermediates = certificatesPem(chain.filter((certificate) => !isRoot(certificate)));
       rows.set(id, { id, issuer, status, certificate: chain[0].der, chain: intermediates, revision: 0 });
     }
@@ -55,31 +67,32 @@ function rowsFor({ issuers }: Worker, roots: Certificate[]): Map<string, Authori
 /** The database pins each issuer's identity, so a worker with another CA cannot quietly take its place. */
 function requirePinned({ config, issuers }: Worker, stored: AuthorityRow[], ours: Map<string, AuthorityRow>): void {
   for (const { id, issuer, status } of stored) {
-    if (issuer === null || status !== 'active' || !issuers.has(issuer) || ours.has(id)) continue;
+    const outside = issuers.get(issuer ?? '')?.authorities.length === 0;
+    if (issuer === null || status !== 'active' || !issuers.has(issuer) || outside || ours.has(id)) continue;
     const fault = `the database belongs to the CA ${id}, which ${ledgerFile(config.paths, issuer)} does not list`;
     const fix = 'copy data/ca and data/keys from the worker that has that CA, or use another database';
     throw new KeywardError('ca_identity_mismatch', `${fault}; ${fix}`);
   }
 }
 
+/** What has been pruned. Its row stays, for the certificates in the inventory that name it. */
+function endedSince({ issuers }: Worker, stored: AuthorityRow[], ours: Map<string, AuthorityRow>): AuthorityRow[] {
+  // A root may still be in use by an issuer that only another worker has.
+  const knowsAll = stored.every(({ issuer, status }) => status !== 'active' || issuers.has(issuer ?? ''));
+  return stored
+    .filter(({ id, status }) => !ours.has(id) && status !== 'outside')
+    .filter(({ issuer }) => (issuer === null ? knowsAll : issuers.has(issuer)))
+    .map((row) => ({ ...row, status: 'ended' }));
+}
+
 /** A root's CRL is signed ahead of time, while its key is at hand, and only copied here. */
-async function storeRootCrls(tx: Transaction, file: string, roots: Certificate[]): Promise<void> {
-  if (!existsSync(file)) return;
-  for (const der of readDer(readInput(file, "the root's CRL"), ['X509 CRL'])) {
-    const crl = parseCrl(der);
-    const root = roots.find(({ publicKey }) => isSignedBy(crl, publicKey));
-    if (!root) continue;
-    const { thisUpdate, nextUpdate = root.notAfter } = crl;
-    const row = {
-      authorityId: authorityId(root),
-      number: Number(crl.number ?? 0),
-      revision: 0,
-      thisUpdate,
-      nextUpdate,
-      der,
-    };
-    const stored = await crlNumber(tx, row);
-    if (!stored) await addFirstCrl(tx, row);
-    else if (stored.number < row.number) await replaceCrl(tx, { ...row, previous: stored.number });
-  }
+async function storeRootCrl(tx: Transaction, root: Certificate, crl: Crl | undefined): Promise<void> {
+  if (!crl) return;
+  const { der, thisUpdate, nextUpdate = root.notAfter } = crl;
+  // Someone else's root may number its CRLs past what a column holds.
+  const number = crl.number === undefined || crl.number > Number.MAX_SAFE_INTEGER ? thisUpdate : Number(crl.number);
+  const row = { authorityId: authorityId(root), number, revision: 0, thisUpdate, nextUpdate, der };
+  const stored = await crlNumber(tx, row);
+  if (!stored) await addFirstCrl(tx, row);
+  else if (stored.number < number) await replaceCrl(tx, { ...row, previous: stored.number });
 }

@@ -1,4 +1,5 @@
 // Claims due jobs, lane by lane, and keeps their leases alive while they run.
+
 import { setMaxListeners } from 'node:events';
 import { hostname } from 'node:os';
 import { messageOf } from '../errors.ts';
@@ -10,6 +11,7 @@ import type { JobRow } from '../store/schema.ts';
 import { ANY_KEY } from '../store/signals.ts';
 import { recordHeartbeat, removeWorker } from '../store/workers.ts';
 import { attemptJob } from './attempt.ts';
+import { forwardRevocationJob } from './jobs/forward-revocation.ts';
 import { issueJob } from './jobs/issue.ts';
 import type { JobHandler } from './jobs/job.ts';
 import { publishCrlJob } from './jobs/publish-crl.ts';
@@ -22,6 +24,7 @@ const handlers = new Map<string, JobHandler>(
     validate: validateJob,
     issue: issueJob,
     'publish-crl': publishCrlJob,
+    'forward-revocation': forwardRevocationJob,
   } satisfies Record<JobKind, JobHandler>),
 );
 

@@ -1,7 +1,7 @@
 import type { Config } from '../config/config.ts';
 import { KeywardError } from '../errors.ts';
 import type { Issuer, SigningAuthority } from '../issuers/issuer.ts';
-import { openLocalIssuer } from '../issuers/local.ts';
+import { openIssuer } from '../issuers/open.ts';
 import { createDns } from '../network/dns.ts';
 import type { Runtime } from '../runtime.ts';
 import { type Screen, screensFor } from '../screening/screen.ts';
@@ -43,7 +43,7 @@ export async function openWorker(runtime: Runtime, config: Config): Promise<Work
   }
 
   try {
-    for (const name of config.issuers.keys()) issuers.set(name, await openLocalIssuer(name, config, runtime));
+    for (const name of config.issuers.keys()) issuers.set(name, await openIssuer(name, config, runtime));
   } catch (error) {
     await close();
     throw error;

@@ -154,7 +154,7 @@ describe('a hook', () => {
     await webhook(async (request, response) => {
       seen.push(request.method, request.headers.authorization, JSON.parse(await text(request)).names);
       response.end(YES);
-    }, 'token_file = "token"\ntimeout = "20s"');
+    }, 'token_file = "token"');
     expect(await ask()).toBe('valid');
     expect(seen).toEqual(['POST', 'Bearer sesame', [{ type: 'dns', value: 'a.test' }]]);
   });

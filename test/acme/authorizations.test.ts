@@ -1,10 +1,11 @@
 import { createHash } from 'node:crypto';
 import { expect, test } from 'vitest';
 import { DAY, MINUTE } from '../../src/formats/duration.ts';
+import { liveJobAbout } from '../../src/store/jobs.ts';
 import { AcmeClient, challengeSchema, json, problem } from '../support/acme-client.ts';
 import { TEST_PROFILE, type TestCa } from '../support/ca.ts';
 import { HANG } from '../support/challenge-servers.ts';
-import { audited, ownCa, present, sharedCa } from './records.ts';
+import { audited, eventually, idIn, ownCa, present, sharedCa } from './records.ts';
 
 let ca: TestCa;
 sharedCa((started) => {
@@ -111,4 +112,19 @@ test('targets that never answer hold up no other order', async () => {
   );
   await client.issue(['quick.test']);
   expect((await client.fetchOrder(slow)).status).toBe('pending');
+});
+
+test('an authorization that expired while its challenge waited for a worker never becomes valid', async () => {
+  const ca = await ownCa();
+  const { client, url } = await pending('a.test', ca);
+  await ca.restart(['acme']);
+  const challenge = await client.prepare(url, 'http-01');
+  await client.post(challenge.url, {});
+  ca.advance(DAY);
+  expect((await client.authorization(url)).status).toBe('expired');
+  await ca.start(['worker']);
+  await eventually(async () =>
+    expect(await liveJobAbout(ca.store, { kind: 'validate', subject: idIn(url) })).toBeUndefined(),
+  );
+  expect((await client.authorization(url)).status).not.toBe('valid');
 });

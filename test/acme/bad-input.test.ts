@@ -162,3 +162,8 @@ test('any JSON in any member of a payload is either taken, or refused with no re
   });
   await fc.assert(property, seeded);
 });
+
+test('a URL with a broken escape gets a problem document', async () => {
+  const client = await AcmeClient.registered(ca);
+  problem(await client.post(`${client.base}/order/%zz`), 400, 'malformed');
+});

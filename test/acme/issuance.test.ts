@@ -109,3 +109,8 @@ test('each bad CSR is refused and audited, and leaves the order ready for a good
   json(orderSchema, await client.finalize(order, key, good));
   expect((await client.outcome(order)).status).toBe('valid');
 });
+
+test("a CSR with any account's key is refused (RFC 8555 §11.1)", async () => {
+  const [client, other] = [await AcmeClient.registered(ca), await AcmeClient.registered(ca)];
+  problem(await client.finalize(await client.readyOrder(['a.test']), other.signer.key), 400, 'badCSR');
+});

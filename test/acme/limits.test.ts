@@ -68,3 +68,14 @@ test('a flood of refusals stops adding to the audit trail at the limit', async (
   expect(responses.map(({ status }) => status).sort()).toEqual([400, 400, 429, 429, 429]);
   expect(await audited(ca, { event: 'request_refused' })).toHaveLength(2);
 });
+
+test('orders placed beforehand do not carry failed validations past the limit', async () => {
+  const { client } = await limitedTo('failed_validations_per_hour = 1');
+  const challenge = async () => {
+    const { authorizations } = await client.order(['a.test']);
+    return present((await client.authorization(present(authorizations[0]))).challenges[0]);
+  };
+  const [first, second] = [await challenge(), await challenge()];
+  await client.answer(first);
+  expectLimited(await client.post(second.url, {}));
+});

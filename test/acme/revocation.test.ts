@@ -75,3 +75,11 @@ test('a compromised key, even one reported after revocation, is barred from cert
   problem(await holder.register(), 400, 'badPublicKey');
   problem(await owner.changeKey(holder.signer), 400, 'badPublicKey');
 });
+
+test('an account whose key is reported as compromised can no longer order', async () => {
+  const { holder, der } = await issued();
+  const account = new AcmeClient(ca, { signer: holder.signer });
+  await account.register();
+  await holder.revoke(der, 1);
+  expect((await account.placeOrder(['a.test'])).status).toBeGreaterThanOrEqual(400);
+});

@@ -26,8 +26,14 @@ const policy: Policy = {
 };
 
 function ask(names: string[], rules: Partial<Policy> = {}, more: Partial<CertificateRequest> = {}) {
-  const request = { id: '1', requester: 'test', csr, names: names.map(parseName), ...more };
-  return decide(request, { ...policy, ...rules }, { notBefore: 0, notAfter: now + 9 * DAY }, now);
+  const request = {
+    id: '1',
+    requester: 'test',
+    publicKey: (more.csr ?? csr).publicKey,
+    names: names.map(parseName),
+    ...more,
+  };
+  return decide(request, { ...policy, ...rules }, { notBefore: 0, notAfter: now + 9 * DAY, constraints: [] }, now);
 }
 
 test("a grant has the request's names, not the CSR's, under the first template unless another is named", () => {

@@ -1,5 +1,5 @@
 import { expect, onTestFinished, test, vi } from 'vitest';
-import type { openSigner } from '../../src/signers/open.ts';
+import type { openSignerFor } from '../../src/signers/open.ts';
 import { AcmeClient } from '../support/acme-client.ts';
 import { startCa } from '../support/ca.ts';
 import { metricsListener } from '../support/metrics.ts';
@@ -9,14 +9,14 @@ const outage = vi.hoisted(() => ({ signatures: 0 }));
 // A key in a file cannot be made to fail, so the real signer is wrapped in one that can.
 vi.mock(import('../../src/signers/open.ts'), async (original) => {
   const real = await original();
-  const failing: typeof openSigner = async (...args) => {
-    const signer = await real.openSigner(...args);
+  const failing: typeof openSignerFor = async (...args) => {
+    const signer = await real.openSignerFor(...args);
     return {
       ...signer,
       sign: (...input) => (outage.signatures-- > 0 ? Promise.reject(new Error('unplugged')) : signer.sign(...input)),
     };
   };
-  return { ...real, openSigner: failing };
+  return { ...real, openSignerFor: failing };
 });
 
 test('a signature that fails is counted, and the job is tried again', async () => {

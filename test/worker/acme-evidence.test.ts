@@ -31,6 +31,15 @@ async function ordered(proved = true, on = ca) {
     order,
     id,
     alter,
+    /** With a new-order request that `signer` signed for these terms. */
+    async rowWith(terms: object, signer = client) {
+      const jws = await signer.sign(
+        `${client.base}/new-order`,
+        { identifiers: order.identifiers, ...terms },
+        { kid: client.kid },
+      );
+      return finalizeRow(on, client, order, { order: { jws, jwk: canonicalJwk(publicKeyOf(signer.signer.key)) } });
+    },
     row: (changes?: Parameters<typeof finalizeRow>[3]) => finalizeRow(on, client, order, changes),
   };
 }
@@ -88,8 +97,12 @@ test('a validation that has expired grants nothing', async () => {
 
 test('the worker applies its own rules to what a front let through', async () => {
   await expectRefused(ca, await (await ordered()).row({ names: ['a.test', 'b.test'] }), UNPROVED);
-  await expectRefused(ca, await (await ordered()).row({ notAfter: ca.clock() + 400 * DAY }), /over the limit/);
-  await expectRefused(ca, await (await ordered()).row({ template: 'listener' }), /no template/);
+  await expectRefused(
+    ca,
+    await (await ordered()).rowWith({ notAfter: new Date(ca.clock() + 400 * DAY) }),
+    /over the limit/,
+  );
+  await expectRefused(ca, await (await ordered()).rowWith({ profile: 'listener' }), /no template/);
   const { client, row } = await ordered();
   await expectRefused(ca, await row({ csr: createCsr(client.signer.key, [dns('a.test')]) }), /account/);
 });
@@ -147,3 +160,9 @@ test.each<Partial<AuthorizationRow>>([{ name: 'secret.corp.test' }, { token: 'x/
     expect(await audited(ca, { actor: `acme:${client.accountId}` })).toMatchObject([{ event: 'validation_failed' }]);
   },
 );
+
+test('a front cannot choose another template than the client ordered', async () => {
+  await expectRefused(ca, await (await ordered()).rowWith({ profile: 'client' }, new AcmeClient(ca)), /never handed/);
+  const elsewhere = { profile: 'client', identifiers: [dns('b.test')] };
+  await expectRefused(ca, await (await ordered()).rowWith(elsewhere), /another order/);
+});

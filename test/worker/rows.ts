@@ -33,7 +33,7 @@ export async function finalizeRow(ca: TestCa, client: AcmeClient, order: Order, 
     jwk: present(await findAccount(ca.store, { id: client.accountId })).jwk,
     accountId: client.accountId,
     authorizationIds: order.authorizations.map((url) => idIn(url)),
-    template: 'server',
+    address: '127.0.0.1',
     ...overrides,
   };
   const row = { id: idIn(order.url), profile: 'default', seal: null, expiresAt: ca.clock() + HOUR };

@@ -5,7 +5,7 @@ import { KeywardError, messageOf } from '../../errors.ts';
 import { fileError, PUBLIC, readInput, replaceFile, SECRET, STANDARD_INPUT } from '../../files.ts';
 import { type Csr, createCsr, parseCsr } from '../../formats/csr.ts';
 import { generateKey } from '../../formats/keys.ts';
-import { type Name, parseName } from '../../formats/names.ts';
+import { type Name, parseName, uniqueNames } from '../../formats/names.ts';
 import { readDer } from '../../formats/pem.ts';
 import { privateKeyPem } from '../../formats/private-key.ts';
 import { describeCertificate } from '../../operations/describe.ts';
@@ -30,8 +30,9 @@ const misuse = (message: string) => new KeywardError('option_invalid', message);
 
 export async function run(options: Options, given: string[]): Promise<void> {
   const lifetime = durationOption('--lifetime', options.lifetime);
-  const { csr, key } = subjectKey(options);
-  const names = given.length > 0 ? given.map(parseName) : namesOf(csr);
+  const listed = uniqueNames(given.map(parseName));
+  const { csr, key } = subjectKey(options, listed);
+  const names = listed.length > 0 ? listed : namesOf(csr);
   const [first] = names;
   if (!first) throw misuse('name at least one DNS name or IP address, as in `keyward cert issue db.internal`');
 
@@ -57,10 +58,10 @@ export async function run(options: Options, given: string[]): Promise<void> {
   });
 }
 
-function subjectKey({ csr: file, keyType, keyOut }: Options) {
+function subjectKey({ csr: file, keyType, keyOut }: Options, names: Name[]) {
   if (file === undefined) {
     const key = generateKey(choiceOption('--key-type', keyType ?? 'p256', keyTypes));
-    return { key, csr: parseCsr(createCsr(key, [])) };
+    return { key, csr: parseCsr(createCsr(key, names)) };
   }
   if (keyType !== undefined || keyOut !== undefined)
     throw misuse('with --csr no key is made, so drop --key-type and --key-out');

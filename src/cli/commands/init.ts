@@ -1,9 +1,13 @@
 import { configFile } from '../../config/paths.ts';
 import { initialize } from '../../server/init.ts';
-import type { GlobalOptions } from '../options.ts';
 import { welcome } from '../welcome.ts';
+import { type KeyOptions, keyChoices } from './ca-options.ts';
 
-export async function run(options: GlobalOptions & { url?: string; allow?: string[]; key?: string }): Promise<void> {
-  const config = await initialize(configFile(options.config, process.env), process.env, options);
+export async function run(options: KeyOptions & { url?: string; allow?: string[] }): Promise<void> {
+  const config = await initialize(configFile(options.config, process.env), process.env, {
+    url: options.url,
+    allow: options.allow,
+    ...keyChoices(options),
+  });
   await welcome(options, config, false);
 }

@@ -14,6 +14,7 @@ import { type AcmeEvidence, acmeEvidenceSchema } from '../../store/evidence.ts';
 import type { AccountRow, RequestRow } from '../../store/schema.ts';
 import type { Worker } from '../worker.ts';
 import { requireSuccession } from './acme-keys.ts';
+import { checkOrderedTerms } from './acme-order.ts';
 import type { Claim } from './case.ts';
 import { sealedCredential } from './credential.ts';
 
@@ -22,7 +23,7 @@ const fault = (text: string) => new KeywardError('evidence_invalid', text);
 /** The client's own key signed this CSR for this order, and a seal says that this key may have every name in it. */
 export async function checkAcmeEvidence(row: RequestRow, profile: Profile, worker: Worker): Promise<Claim> {
   const evidence = parseJson(acmeEvidenceSchema, row.evidence, 'the evidence');
-  const { accountId, address, template, notBefore, notAfter } = evidence;
+  const { accountId, address, replaces } = evidence;
   const path = acmePaths.account(profile.name, accountId);
   const key = accountKey(evidence.jwk);
   const jws = parseJws(evidence.jws);
@@ -40,11 +41,21 @@ export async function checkAcmeEvidence(row: RequestRow, profile: Profile, worke
   const limitation = bound?.limitation;
   const unvouched = names.filter((name) => !(profile.eab_skips_challenges && vouchesFor(limitation, name)));
   const proofs = await requireValidations(unvouched, evidence, profile, worker);
-  const earners = [...proofs, ...(bound ? [bound] : [])].map((earned) => earned.thumbprint);
+  const ordered = checkOrderedTerms(evidence, path, names);
+  const earners = [...proofs, bound, ordered].flatMap((earned) => (earned ? [earned.thumbprint] : []));
   await requireSuccession(worker.store, { accountId, path, signer: thumbprint(evidence.jwk) }, earners);
 
   return {
-    request: { id: row.id, requester: `acme:${accountId}`, csr, names, template, notBefore, notAfter, limitation },
+    request: {
+      id: row.id,
+      requester: `acme:${accountId}`,
+      csr,
+      publicKey: csr.publicKey,
+      names,
+      ...ordered?.terms,
+      limitation,
+      replaces,
+    },
     caller: {
       address,
       accountUrl: worker.config.server.url + path,

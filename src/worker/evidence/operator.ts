@@ -13,11 +13,19 @@ export function checkOperatorEvidence(row: RequestRow, { sealKeys }: Worker): Ce
   if (!isSealed(sealKeys.operator, statements.operatorRequest(row), row.seal)) {
     throw new KeywardError('evidence_invalid', "it does not bear an operator's seal");
   }
-  const { operator, csr, names, template, lifetime } = parseJson(operatorEvidenceSchema, row.evidence, 'the evidence');
+  const {
+    operator,
+    csr: base64,
+    names,
+    template,
+    lifetime,
+  } = parseJson(operatorEvidenceSchema, row.evidence, 'the evidence');
+  const csr = parseCsr(Buffer.from(base64, 'base64'));
   return {
     id: row.id,
     requester: operator,
-    csr: parseCsr(Buffer.from(csr, 'base64')),
+    csr,
+    publicKey: csr.publicKey,
     names: names.map(parseName),
     template,
     lifetime,

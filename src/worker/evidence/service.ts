@@ -1,4 +1,5 @@
 // Any front may ask for a certificate for a service of its own, and chooses nothing about it but the key.
+
 import { SELF } from '../../audit/audit.ts';
 import { DEFAULT_ISSUER } from '../../config/config.ts';
 import { KeywardError } from '../../errors.ts';
@@ -8,6 +9,7 @@ import { parseJson } from '../../formats/json.ts';
 import type { Name } from '../../formats/names.ts';
 import { encodeDn } from '../../formats/x509-name.ts';
 import type { Signatory } from '../../issuers/issuer.ts';
+import { checkConstraints } from '../../policy/decide.ts';
 import { parsePattern } from '../../policy/patterns.ts';
 import type { Policy, Template } from '../../policy/rules.ts';
 import { type ServiceEvidence, serviceEvidenceSchema } from '../../store/evidence.ts';
@@ -39,7 +41,8 @@ export function checkServiceEvidence(row: RequestRow, worker: Worker): Case {
     minRsaBits: 2048,
     templates: [{ name, description: name, purposes, lifetime, maxLifetime: lifetime }],
   };
-  const request = { id: row.id, requester: SELF, csr: parseCsr(Buffer.from(evidence.csr, 'base64')), names, subject };
+  const { publicKey } = parseCsr(Buffer.from(evidence.csr, 'base64'));
+  const request = { id: row.id, requester: SELF, publicKey, names, subject };
   return { kind: 'checked', request, profile: null, policy, issuer };
 }
 
@@ -54,5 +57,8 @@ function serviceFor({ purpose, authorityId }: ServiceEvidence, worker: Worker): 
   if (!tls || tls_cert !== undefined) {
     throw new KeywardError('evidence_invalid', "the worker's configuration has no listener that the CA certifies");
   }
-  return { issuer: issuerNamed(worker, DEFAULT_ISSUER), names, purposes: ['serverAuth'], lifetime };
+  // An imported intermediate may be constrained to other names than the CA's own. The one before it then serves.
+  const own = issuerNamed(worker, DEFAULT_ISSUER);
+  const issuer = own.authorities.find(({ bounds }) => !checkConstraints(names, bounds)) ?? own;
+  return { issuer, names, purposes: ['serverAuth'], lifetime };
 }

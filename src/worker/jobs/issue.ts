@@ -3,6 +3,7 @@ import { keyHash } from '../../formats/keys.ts';
 import { timestamp } from '../../formats/text.ts';
 import { fingerprint } from '../../formats/x509.ts';
 import { refuse } from '../../policy/refusal.ts';
+import { addAuthority } from '../../store/authorities.ts';
 import { findCertificate, insertCertificate } from '../../store/certificates.ts';
 import { timeOfId } from '../../store/ids.ts';
 import { closeRequest, findRequest } from '../../store/requests.ts';
@@ -30,6 +31,12 @@ export const issueJob: JobHandler = {
 
     const { event, actor, profile, serial, detail } = record;
     log.info({ event, request_id: job.traceId, actor, profile, serial, ...detail }, event.replace('_', ' '));
+    if (outcome.kind === 'refused' && outcome.cause) {
+      log.error(
+        { event: 'issuance_error', request_id: job.traceId, code: outcome.code, error: outcome.cause },
+        outcome.detail,
+      );
+    }
     const protocol = outcome.case ? row.protocol : 'unverified';
     metrics.issuance.observe({ protocol, outcome: outcome.kind }, Math.max(0, clock() - timeOfId(job.id)) / 1000);
   },
@@ -46,7 +53,9 @@ async function commit(tx: Transaction, row: RequestRow, outcome: Outcome, worker
   const now = worker.clock();
   const { case: _, ...result } = outcome;
   const refusal = outcome.kind === 'refused' ? JSON.stringify(result) : null;
-  if (!(await closeRequest(tx, { id: row.id, status: outcome.kind, refusal }))) return undefined;
+  const closed = await closeRequest(tx, { id: row.id, status: outcome.kind, refusal });
+  // What has been signed is recorded even if its request was withdrawn meanwhile.
+  if (!closed && outcome.kind === 'refused') return undefined;
 
   const about = {
     request: row.id,
@@ -68,7 +77,7 @@ async function commit(tx: Transaction, row: RequestRow, outcome: Outcome, worker
 
   const { der, serial, authorityId, notBefore, notAfter, template } = outcome;
   const { request, profile } = outcome.case;
-  const key = keyHash(request.csr.publicKey);
+  const key = keyHash(request.publicKey);
   const record: AuditEvent = {
     event: 'certificate_issued',
     actor: request.requester,
@@ -76,6 +85,7 @@ async function commit(tx: Transaction, row: RequestRow, outcome: Outcome, worker
     serial,
     detail: { ...about, template, not_after: timestamp(notAfter), key, fingerprint: fingerprint(der), ca: authorityId },
   };
+  if (outcome.authority) await addAuthority(tx, outcome.authority);
   await Promise.all([
     insertCertificate(tx, {
       id: row.id,

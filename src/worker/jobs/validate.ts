@@ -50,6 +50,8 @@ export const validateJob: JobHandler = {
 
 /** A front wrote the row, so the worker connects only where its own policy could lead to a certificate. */
 async function attempt(row: AuthorizationRow, account: AccountRow, profile: Profile, job: Job, worker: Worker) {
+  const expired = { type: 'unauthorized', detail: 'the authorization expired before it was validated' };
+  if (row.expiresAt <= worker.clock()) return expired;
   const name = parseName(row.name);
   const { allowed, detail } = judgeName(name, profile.policy);
   if (!allowed) return { type: 'rejectedIdentifier', detail };
@@ -60,7 +62,8 @@ async function attempt(row: AuthorizationRow, account: AccountRow, profile: Prof
   const accountUrl = worker.config.server.url + acmePaths.account(profile.name, account.id);
   const challenge = { type, name: baseName(name), token: row.token, thumbprint: account.thumbprint, accountUrl };
   const verdict = await worker.validate(challenge, job.signal);
-  return verdict.valid ? undefined : { type: verdict.type, detail: verdict.detail };
+  if (!verdict.valid) return { type: verdict.type, detail: verdict.detail };
+  return row.expiresAt <= worker.clock() ? expired : undefined;
 }
 
 async function pass(tx: Transaction, row: AuthorizationRow, account: AccountRow, profile: Profile, worker: Worker) {

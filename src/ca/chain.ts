@@ -1,0 +1,57 @@
+import { KeywardError } from '../errors.ts';
+import { oids } from '../formats/oids.ts';
+import { quote, timestamp } from '../formats/text.ts';
+import { type Certificate, isSignedBy } from '../formats/x509.ts';
+import { formatDn } from '../formats/x509-name.ts';
+import { isRoot } from '../issuer-info/authority.ts';
+
+/** What we apply, or what cannot restrict the certificates that we issue. */
+const UNDERSTOOD = new Set<string>([
+  oids.basicConstraints,
+  oids.keyUsage,
+  oids.extendedKeyUsage,
+  oids.nameConstraints,
+  oids.subjectAltName,
+  oids.certificatePolicies,
+]);
+
+const fault = (certificate: Certificate, text: string) =>
+  new KeywardError('ca_chain_invalid', `the certificate ${quote(formatDn(certificate.subject))} ${text}`);
+
+/** Orders someone else's certificates from ours up to the root, and checks that leaves under them would verify. */
+export function buildChain(own: Certificate, pool: Certificate[], now: number): [Certificate, ...Certificate[]] {
+  const chain: [Certificate, ...Certificate[]] = [own];
+  for (let child = own; !isRoot(child); ) {
+    const parent = pool.find(
+      (each) => !chain.includes(each) && each.subject.equals(child.issuer) && isSignedBy(child, each.publicKey),
+    );
+    if (!parent) {
+      const missing = quote(formatDn(child.issuer));
+      throw fault(
+        child,
+        `needs its issuer ${missing}, with a SHA-2 or Ed25519 signature; give the whole chain, root included`,
+      );
+    }
+    chain.push(parent);
+    child = parent;
+  }
+  for (const [below, certificate] of chain.entries()) checkCa(certificate, below, now);
+  if (own.keyUsage.length > 0 && !own.keyUsage.includes('cRLSign'))
+    throw fault(own, 'lacks the key usage cRLSign, so it could not revoke');
+  if (!own.subjectKeyId) throw fault(own, 'has no subject key identifier, which RFC 5280 requires of a CA');
+  return chain;
+}
+
+/** RFC 5280 §6.1.4. `below` counts the CAs under this one. */
+function checkCa(certificate: Certificate, below: number, now: number): void {
+  const { ca, keyUsage, notBefore, notAfter, extensions } = certificate;
+  if (!ca) throw fault(certificate, 'is not a CA: its basic constraints do not say CA:TRUE');
+  if (keyUsage.length > 0 && !keyUsage.includes('keyCertSign'))
+    throw fault(certificate, 'lacks the key usage keyCertSign');
+  if (below > (ca.pathLength ?? below))
+    throw fault(certificate, `has a path length of ${ca.pathLength}, too short for this chain`);
+  if (now < notBefore || now > notAfter)
+    throw fault(certificate, `is valid only from ${timestamp(notBefore)} to ${timestamp(notAfter)}`);
+  const unknown = extensions.find(({ oid, critical }) => critical && !UNDERSTOOD.has(oid));
+  if (unknown) throw fault(certificate, `has the critical extension ${unknown.oid}, which Keyward cannot apply`);
+}

@@ -1,0 +1,100 @@
+// What a root signs: itself, intermediates and its CRL.
+import type { Config } from '../config/config.ts';
+import { KeywardError } from '../errors.ts';
+import { type CrlEntry, encodeCrlEntry, encodeTbsCrl } from '../formats/crl.ts';
+import { DAY, wholeSeconds } from '../formats/duration.ts';
+import { keyHash, keyIdentifier, type PublicKey } from '../formats/keys.ts';
+import { newSerial } from '../formats/serial.ts';
+import {
+  type Certificate,
+  type CertificateContent,
+  encodeTbsCertificate,
+  type NameConstraints,
+  parseCertificate,
+} from '../formats/x509.ts';
+import { encodeDn } from '../formats/x509-name.ts';
+import { authorityId, publicUrls } from '../issuer-info/authority.ts';
+import { MAX_BACKDATING } from '../policy/validity.ts';
+import { signStructure } from '../signers/sign.ts';
+import type { Signer } from '../signers/signer.ts';
+
+const ROOT_LIFETIME = 20 * 365 * DAY;
+const INTERMEDIATE_LIFETIME = 10 * 365 * DAY;
+
+export interface Root {
+  certificate: Certificate;
+  signer: Signer;
+}
+
+export function requireKeyOf(certificate: Certificate, signer: Signer, what: string): void {
+  if (signer.publicKey.spki.equals(certificate.publicKey.spki)) return;
+  throw new KeywardError('ca_key_mismatch', `the key of ${what} does not belong to its certificate`);
+}
+
+/** Trust stores confuse two CAs of one name, so each takes a suffix from its key. */
+export function caSubject(kind: 'Root' | 'Intermediate', publicKey: PublicKey): Buffer {
+  return encodeDn({ organization: 'Keyward', commonName: `Keyward ${kind} CA ${keyHash(publicKey).slice(0, 8)}` });
+}
+
+async function signCa(
+  signer: Signer,
+  now: number,
+  content: Omit<CertificateContent, 'serial' | 'names' | 'keyUsage' | 'extendedKeyUsage'>,
+) {
+  const whole: CertificateContent = {
+    ...content,
+    serial: newSerial(now),
+    names: [],
+    keyUsage: ['keyCertSign', 'cRLSign'],
+    extendedKeyUsage: [],
+  };
+  return parseCertificate(await signStructure(signer, (algorithm) => encodeTbsCertificate(whole, algorithm)));
+}
+
+export function signRoot(signer: Signer, now: number): Promise<Certificate> {
+  const { publicKey } = signer;
+  const subject = caSubject('Root', publicKey);
+  const validity = { notBefore: wholeSeconds(now - MAX_BACKDATING), notAfter: wholeSeconds(now + ROOT_LIFETIME) };
+  return signCa(signer, now, { subject, issuer: subject, publicKey, ...validity, ca: { pathLength: 1 } });
+}
+
+export function signIntermediate(
+  { certificate: root, signer }: Root,
+  publicKey: PublicKey,
+  config: Config,
+  now: number,
+  nameConstraints?: NameConstraints,
+): Promise<Certificate> {
+  // There is no OCSP URL: the root's key is offline, so nothing could answer for it.
+  const { crlUrl, issuerUrl } = publicUrls(config.server.plain_url, authorityId(root));
+  return signCa(signer, now, {
+    subject: caSubject('Intermediate', publicKey),
+    issuer: root.subject,
+    authorityKeyId: root.subjectKeyId,
+    publicKey,
+    notBefore: Math.max(wholeSeconds(now - MAX_BACKDATING), root.notBefore),
+    notAfter: Math.min(wholeSeconds(now + INTERMEDIATE_LIFETIME), root.notAfter),
+    ca: { pathLength: 0 },
+    nameConstraints,
+    crlUrl,
+    issuerUrl,
+  });
+}
+
+/** It lasts as long as the root, so that checking a whole chain never needs the root's key online. */
+export function signRootCrl(
+  { certificate, signer }: Root,
+  revoked: CrlEntry[],
+  number: number,
+  thisUpdate: number,
+): Promise<Buffer> {
+  const content = {
+    issuer: certificate.subject,
+    authorityKeyId: certificate.subjectKeyId ?? keyIdentifier(certificate.publicKey),
+    number,
+    thisUpdate,
+    nextUpdate: certificate.notAfter,
+    entries: revoked.map(encodeCrlEntry),
+  };
+  return signStructure(signer, (algorithm) => encodeTbsCrl(content, algorithm));
+}

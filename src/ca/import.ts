@@ -1,0 +1,117 @@
+// An intermediate under someone else's root: from a CSR of ours, or with a key that already exists.
+import { existsSync, rmSync } from 'node:fs';
+import { dirname, join, resolve } from 'node:path';
+import type { Paths } from '../config/paths.ts';
+import { KeywardError } from '../errors.ts';
+import { createOnce, PUBLIC, readInput, readSecret, replaceFile, SECRET } from '../files.ts';
+import type { Crl } from '../formats/crl.ts';
+import { encodeCaCsrInfo } from '../formats/csr.ts';
+import { keyHash, type PublicKey } from '../formats/keys.ts';
+import type { Certificate } from '../formats/x509.ts';
+import { encodeDn } from '../formats/x509-name.ts';
+import { authorityId } from '../issuer-info/authority.ts';
+import type { Session } from '../operations/session.ts';
+import { keyWeakness } from '../policy/keys.ts';
+import { signStructure } from '../signers/sign.ts';
+import { buildChain } from './chain.ts';
+import { activate, auditChange, intermediatesOf, localIssuers } from './change.ts';
+import { caSubject } from './hierarchy.ts';
+import { type KeyChoice, keyFileUri, withSigner } from './keys.ts';
+import { ledgerFile } from './ledger.ts';
+import { addRoot, crlOf, isRevoked, readRootCrls, replaceRootCrl } from './roots.ts';
+
+/** Holds the URI of the key that waits for its certificate. */
+const pendingFile = (paths: Paths, issuer: string) => join(dirname(ledgerFile(paths, issuer)), 'pending-key');
+
+function pendingKey(paths: Paths, issuer: string): string | undefined {
+  const file = pendingFile(paths, issuer);
+  return existsSync(file) ? readSecret(file, "the waiting key's URI") : undefined;
+}
+
+export interface CsrChoices extends KeyChoice {
+  commonName?: string;
+  organization?: string;
+}
+
+/** Asking again gives a CSR for the same key, so one that is already on its way to the other CA stays good. */
+export function requestIntermediate(session: Session, issuer: string, choices: CsrChoices): Promise<Buffer> {
+  const { paths } = session.config;
+  const { commonName, organization, keyType } = choices;
+  intermediatesOf(session, issuer);
+  const key = choices.key ?? pendingKey(paths, issuer) ?? keyFileUri(`${issuer}-${session.clock()}`);
+  return withSigner(paths, key, keyType ?? 'p256', async (signer) => {
+    const { publicKey } = signer;
+    if (keyType && keyType !== publicKey.type) {
+      throw new KeywardError(
+        'option_invalid',
+        `the key is ${publicKey.type}; name a new one with --key, or remove ${pendingFile(paths, issuer)}`,
+      );
+    }
+    const subject =
+      commonName === undefined ? caSubject('Intermediate', publicKey) : encodeDn({ commonName, organization });
+    await auditChange(session, 'ca_requested', { issuer, key: keyHash(publicKey) });
+    replaceFile(pendingFile(paths, issuer), `${key}\n`, PUBLIC);
+    return signStructure(signer, () => encodeCaCsrInfo(publicKey, subject));
+  });
+}
+
+export interface Import {
+  /** In any order: the intermediate, and every certificate above it. */
+  certificates: Certificate[];
+  /** The root's, to be served with ours. */
+  crls: Crl[];
+  key?: string;
+}
+
+export async function importIntermediate(session: Session, issuer: string, { certificates, crls, key }: Import) {
+  const { paths } = session.config;
+  intermediatesOf(session, issuer);
+  const source = key ?? pendingKey(paths, issuer);
+  if (source === undefined)
+    throw new KeywardError('ca_key_missing', 'no key is waiting; name one with --key, or run `keyward ca csr` first');
+  const publicKey = await withSigner(paths, source, undefined, async (signer) => signer.publicKey);
+  const own = certificates.find((certificate) => certificate.publicKey.spki.equals(publicKey.spki));
+  if (!own) throw new KeywardError('ca_key_mismatch', 'none of these certificates is for that key');
+  const weakness = keyWeakness(publicKey);
+  if (weakness) throw new KeywardError('key_refused', weakness);
+  const chain = buildChain(own, certificates, session.clock());
+  const root = chain.at(-1) ?? own;
+  const crl = crlOf(root, crls);
+  if (crls.length > 0 && !crl) throw new KeywardError('crl_invalid', "the CRL is not signed by the chain's root");
+  if (isRevoked(chain, [...crls, ...readRootCrls(paths)]))
+    throw new KeywardError('ca_chain_invalid', 'its root has revoked that certificate');
+  requireUnshared(session, issuer, own);
+
+  await auditChange(session, 'ca_imported', { issuer, ca: authorityId(own), root: authorityId(root) });
+  addRoot(paths, root);
+  if (crl) replaceRootCrl(paths, root, crl.der);
+  activate(session, issuer, chain, adopt(paths, source, issuer, publicKey));
+  if (key === undefined) rmSync(pendingFile(paths, issuer));
+  return chain;
+}
+
+/** A verifier takes a CRL for any certificate of the same issuer name and key, so two of ours must not share both. */
+function requireUnshared(session: Session, issuer: string, own: Certificate): void {
+  for (const name of localIssuers(session)) {
+    for (const {
+      chain: [other],
+    } of intermediatesOf(session, name)) {
+      const again = name === issuer && other.der.equals(own.der);
+      if (again || !other.publicKey.spki.equals(own.publicKey.spki)) continue;
+      throw new KeywardError(
+        'ca_in_use',
+        `the CA ${authorityId(other)} of "${name}" already has that key; get a certificate for a new one`,
+      );
+    }
+  }
+}
+
+/** CA key files live under data/keys/ca and nowhere else, so one from elsewhere is copied in, encrypted as it is. */
+function adopt(paths: Paths, uri: string, issuer: string, publicKey: PublicKey): string {
+  const [, path, query = ''] = /^file:([^?]*)(\?.*)?$/.exec(uri) ?? [];
+  const file = path === undefined ? undefined : resolve(paths.home, decodeURIComponent(path));
+  if (file === undefined || dirname(file) === paths.caKeys) return uri;
+  const name = `${issuer}-${keyHash(publicKey).slice(0, 16)}`;
+  createOnce(join(paths.caKeys, `${name}.key`), SECRET, () => readInput(file, 'the CA key'));
+  return keyFileUri(name) + query;
+}

@@ -1,0 +1,42 @@
+// data/ca/root.pem holds every root that is published, the newest first, and data/ca/root.crl a CRL for each.
+import { existsSync } from 'node:fs';
+import type { Paths } from '../config/paths.ts';
+import { PUBLIC, readInput, replaceFile } from '../files.ts';
+import { type Crl, parseCrl } from '../formats/crl.ts';
+import { readDer, toPem } from '../formats/pem.ts';
+import { type Certificate, isSignedBy } from '../formats/x509.ts';
+import { certificatesPem, readCertificates } from '../issuer-info/authority.ts';
+
+export function readRoots({ rootCertificate }: Paths): Certificate[] {
+  return existsSync(rootCertificate) ? readCertificates(readInput(rootCertificate, 'the root certificate')) : [];
+}
+
+export function writeRoots(paths: Paths, roots: Certificate[]): void {
+  replaceFile(paths.rootCertificate, certificatesPem(roots), PUBLIC);
+}
+
+export function addRoot(paths: Paths, root: Certificate): void {
+  const roots = readRoots(paths);
+  if (!roots.some(({ der }) => der.equals(root.der))) writeRoots(paths, [root, ...roots]);
+}
+
+export function readRootCrls({ rootCrl }: Paths): Crl[] {
+  return existsSync(rootCrl) ? readDer(readInput(rootCrl, "the root's CRL"), ['X509 CRL']).map(parseCrl) : [];
+}
+
+export function crlOf(root: Certificate, crls: Crl[]): Crl | undefined {
+  return crls.find((crl) => isSignedBy(crl, root.publicKey));
+}
+
+export function replaceRootCrl(paths: Paths, root: Certificate, der: Buffer): void {
+  const others = readRootCrls(paths).filter((crl) => !isSignedBy(crl, root.publicKey));
+  replaceFile(
+    paths.rootCrl,
+    [der, ...others.map((crl) => crl.der)].map((each) => toPem('X509 CRL', each)).join(''),
+    PUBLIC,
+  );
+}
+
+export function isRevoked([certificate, parent]: Certificate[], crls: Crl[]): boolean {
+  return (parent && crlOf(parent, crls))?.entries.some(({ serial }) => serial === certificate?.serial) ?? false;
+}

@@ -1,0 +1,123 @@
+import { existsSync, renameSync } from 'node:fs';
+import { join } from 'node:path';
+import { KeywardError } from '../errors.ts';
+import { type RevocationReason, revocationReasons } from '../formats/crl.ts';
+import { wholeSeconds } from '../formats/duration.ts';
+import { quote } from '../formats/text.ts';
+import type { Certificate } from '../formats/x509.ts';
+import { authorityId, isRoot } from '../issuer-info/authority.ts';
+import type { Session } from '../operations/session.ts';
+import { activate, auditChange, intermediatesOf, localIssuers } from './change.ts';
+import { constraintsFor } from './constraints.ts';
+import type { IssuerChoices } from './create.ts';
+import { signIntermediate, signRoot, signRootCrl } from './hierarchy.ts';
+import { fileUri, formerRootKey, type KeyChoice, keyFileUri, withRoot, withSigner } from './keys.ts';
+import { addRoot, crlOf, isRevoked, readRootCrls, readRoots, replaceRootCrl } from './roots.ts';
+
+export interface Rotation extends IssuerChoices {
+  rootKey?: string;
+}
+
+/** Gives an issuer a new intermediate. Unless told otherwise, it has the key type and constraints of the last. */
+export async function rotateIssuer(session: Session, issuer: string, choices: Rotation): Promise<Certificate> {
+  const { config, clock } = session;
+  const { paths } = config;
+  const now = clock();
+  const intermediates = intermediatesOf(session, issuer);
+  const [active] = intermediates;
+  if (active && choices.key === undefined && !/^file:[^?]*$/.test(active.entry.key)) {
+    throw new KeywardError(
+      'option_invalid',
+      'the present key is not a plain file, so say with --key where the new one goes',
+    );
+  }
+  const {
+    key = keyFileUri(`${issuer}-${now}`),
+    keyType = active?.chain[0].publicKey.type ?? 'p256',
+    constrain,
+  } = choices;
+  const constraints =
+    constrain === undefined ? active?.chain[0].nameConstraints : constrain ? constraintsFor(config, issuer) : undefined;
+
+  return withRoot(paths, choices.rootKey, undefined, (root) => {
+    const expected = [active?.chain.at(-1), readRoots(paths)[0]];
+    if (active && choices.rootKey === undefined && !expected.some((each) => each?.der.equals(root.certificate.der))) {
+      const fix = 'use `keyward ca csr` and `keyward ca import`, or name the root to move to with --root-key';
+      throw new KeywardError('ca_key_missing', `the issuer "${issuer}" is under a root whose key is not here; ${fix}`);
+    }
+    return withSigner(paths, key, keyType, async ({ publicKey }) => {
+      if (
+        [...intermediates.map(({ chain }) => chain[0]), root.certificate].some((used) =>
+          used.publicKey.spki.equals(publicKey.spki),
+        )
+      ) {
+        throw new KeywardError('option_invalid', 'that key is already in use by this CA; name a new one');
+      }
+      const certificate = await signIntermediate(root, publicKey, config, now, constraints);
+      await auditChange(session, 'ca_rotated', {
+        issuer,
+        ca: authorityId(certificate),
+        root: authorityId(root.certificate),
+      });
+      activate(session, issuer, [certificate, root.certificate], key);
+      return certificate;
+    });
+  });
+}
+
+/** Makes a new root and publishes it beside the old. Nothing is signed under it until an issuer is rotated. */
+export async function rollRootOver(session: Session, { key, keyType = 'p256' }: KeyChoice): Promise<Certificate> {
+  const { paths } = session.config;
+  const now = session.clock();
+  // The new key takes the name root.key last, so a rollover that was cut short carries on with the same key.
+  const next = join(paths.caKeys, 'root.next.key');
+  const certificate = await withSigner(paths, key ?? fileUri(next), keyType, async (signer) => {
+    const begun = readRoots(paths).find(({ publicKey }) => publicKey.spki.equals(signer.publicKey.spki));
+    if (begun) return begun;
+    const root = await signRoot(signer, now);
+    await auditChange(session, 'ca_rolled_over', { root: authorityId(root) });
+    replaceRootCrl(paths, root, await signRootCrl({ certificate: root, signer }, [], now, root.notBefore));
+    addRoot(paths, root);
+    return root;
+  });
+  if (existsSync(paths.rootKey)) {
+    await withRoot(paths, undefined, undefined, async (old) =>
+      renameSync(paths.rootKey, formerRootKey(paths, old.certificate)),
+    );
+  }
+  if (key === undefined) renameSync(next, paths.rootKey);
+  return certificate;
+}
+
+/** Puts an intermediate on its root's CRL, which ends every certificate that it issued. */
+export async function revokeIntermediate(
+  session: Session,
+  id: string,
+  reason: RevocationReason,
+  rootKey?: string,
+): Promise<void> {
+  const { paths } = session.config;
+  const now = session.clock();
+  const found = localIssuers(session)
+    .flatMap((issuer) =>
+      intermediatesOf(session, issuer).map(({ chain }, index) => ({ issuer, chain, active: index === 0 })),
+    )
+    .find(({ chain }) => authorityId(chain[0]) === id);
+  if (!found) throw new KeywardError('ca_unknown', `no intermediate has the id ${quote(id)}; see \`keyward ca show\``);
+  const [{ serial }, parent] = found.chain;
+  if (found.active)
+    throw new KeywardError('ca_in_use', `${id} still signs for "${found.issuer}"; run \`keyward ca rotate\` first`);
+  if (!parent || !isRoot(parent))
+    throw new KeywardError('ca_unknown', `no root issued ${id}; revoke it at the CA that did`);
+  const crls = readRootCrls(paths);
+  if (isRevoked(found.chain, crls))
+    throw new KeywardError('already_revoked', `the intermediate ${id} is already revoked`);
+
+  await withRoot(paths, rootKey, parent, async (root) => {
+    const previous = crlOf(parent, crls);
+    const entries = [...(previous?.entries ?? []), { serial, revokedAt: now, reason: revocationReasons[reason] }];
+    const crl = await signRootCrl(root, entries, Math.max(now, Number(previous?.number ?? 0) + 1), wholeSeconds(now));
+    await auditChange(session, 'ca_revoked', { issuer: found.issuer, ca: id, reason });
+    replaceRootCrl(paths, parent, crl);
+  });
+}

@@ -1,0 +1,21 @@
+import { importIntermediate } from '../../ca/import.ts';
+import { readInput } from '../../files.ts';
+import { parseCrl } from '../../formats/crl.ts';
+import { readDer } from '../../formats/pem.ts';
+import { authorityId, readCertificates } from '../../issuer-info/authority.ts';
+import { withSession } from '../session.ts';
+import { type KeyOptions, keyChoices, reportChange } from './ca-options.ts';
+
+export function run(options: KeyOptions & { issuer: string; crl?: string }, files: string[]): Promise<void> {
+  const certificates = files.flatMap((file) => readCertificates(readInput(file, 'the certificate')));
+  const crls = options.crl === undefined ? [] : readDer(readInput(options.crl, 'the CRL'), ['X509 CRL']).map(parseCrl);
+  return withSession(options, async (session) => {
+    const [certificate] = await importIntermediate(session, options.issuer, {
+      certificates,
+      crls,
+      key: keyChoices(options).key,
+    });
+    const id = authorityId(certificate);
+    await reportChange(options, session, id, ['active'], `The intermediate ${id} now signs for "${options.issuer}".`);
+  });
+}

@@ -1,0 +1,23 @@
+import type { Config, Profile } from '../config/config.ts';
+import { isLocal } from '../config/issuers.ts';
+import type { Certificate } from '../formats/x509.ts';
+import { type IssuerBounds, UNBOUNDED } from '../policy/decide.ts';
+import type { IssuerInfo } from './issuer-info.ts';
+
+/** A certificate is good only within what every CA above it allows (RFC 5280 §6.1.3). */
+export function boundsOf(chain: Certificate[]): IssuerBounds {
+  return {
+    notBefore: Math.max(...chain.map(({ notBefore }) => notBefore)),
+    notAfter: Math.min(...chain.map(({ notAfter }) => notAfter)),
+    constraints: chain.flatMap(({ nameConstraints }) => nameConstraints ?? []),
+  };
+}
+
+/** For refusing early. An outside issuer's bounds are known only to itself. */
+export async function boundsFor(
+  { issuer }: Profile,
+  { issuers }: Config,
+  issuerInfo: IssuerInfo,
+): Promise<IssuerBounds> {
+  return isLocal(issuers.get(issuer)) ? boundsOf([(await issuerInfo.active(issuer)).certificate]) : UNBOUNDED;
+}

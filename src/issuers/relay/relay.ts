@@ -1,0 +1,96 @@
+// Clients prove control to us, and we order from an upstream ACME CA with one account of our own.
+import { join } from 'node:path';
+import { type AcmeClient, createAcmeClient } from '../../client/acme.ts';
+import type { Config } from '../../config/config.ts';
+import type { RelaySettings } from '../../config/issuers.ts';
+import { codeOf, messageOf } from '../../errors.ts';
+import { createOnce, readSecret, SECRET } from '../../files.ts';
+import { formatDuration, MINUTE } from '../../formats/duration.ts';
+import { generateKey } from '../../formats/keys.ts';
+import { privateKeyPem, readPrivateKey } from '../../formats/private-key.ts';
+import { AcmeError } from '../../network/acme-problem.ts';
+import { agentTrusting } from '../../network/http-client.ts';
+import { UNBOUNDED } from '../../policy/decide.ts';
+import { type Refusal, refuse } from '../../policy/refusal.ts';
+import type { Runtime } from '../../runtime.ts';
+import { type Issuer, TryLater } from '../issuer.ts';
+import { acceptCertificate, csrToSend } from '../outside.ts';
+import { orderUpstream } from './order.ts';
+import { openSolver } from './solver.ts';
+
+/** No ACME client waits longer than this for an order, so a longer rate limit is passed on to it instead. */
+const LONGEST_WAIT = 10 * MINUTE;
+
+export function openRelayIssuer(name: string, settings: RelaySettings, config: Config, runtime: Runtime): Issuer {
+  const { clock } = runtime;
+  const agent = agentTrusting(settings.ca_cert);
+  const keyFile = settings.account_key ?? join(config.paths.relayKeys, `${name}.key`);
+  const { eab_kid: id, eab_hmac_key_file: secretFile } = settings;
+  const client = createAcmeClient({
+    directoryUrl: settings.directory,
+    agent,
+    key: readPrivateKey(
+      createOnce(keyFile, SECRET, () => privateKeyPem(generateKey('p256'))),
+      keyFile,
+    ),
+    contact: settings.contact.map((address) => `mailto:${address}`),
+    agreeToTerms: settings.agree_to_terms,
+    eab: id && secretFile ? { id, secret: readSecret(secretFile, "the upstream CA's HMAC key").trim() } : undefined,
+  });
+  const solver = openSolver(settings, config, runtime);
+
+  return {
+    bounds: UNBOUNDED,
+    authorities: [],
+    close: async () => agent.destroy(),
+
+    async issue(grant, { signal, deadline, declareIntent }) {
+      const csr = csrToSend(grant);
+      if ('kind' in csr) return csr;
+      try {
+        const intent = await declareIntent();
+        const answer = await orderUpstream({ client, solver, profile: settings.profile, grant, csr, intent, signal });
+        return acceptCertificate(answer, grant, name, clock());
+      } catch (error) {
+        return refusalFor(error, Math.min(LONGEST_WAIT, deadline - clock()));
+      }
+    },
+
+    revoke: ({ der, reason }, signal) => revokeUpstream(client, der, reason || undefined, signal),
+  };
+}
+
+/** Throws what may go better next time. */
+function refusalFor(error: unknown, patienceMs: number): Refusal {
+  if (['upstream_failed', 'dns_update_refused'].includes(codeOf(error) ?? ''))
+    return refuse('issuance_failed', messageOf(error));
+  if (!(error instanceof AcmeError)) throw error;
+  const { status, type, retryAfterMs: wait, message } = error;
+  if (wait !== undefined && wait > patienceMs)
+    return refuse('issuance_failed', `${message}; try again in ${formatDuration(wait)}`);
+  if (type === 'rateLimited' || status === 429) throw new TryLater(message, wait ?? MINUTE);
+  if (status >= 500 || ['badNonce', 'accountDoesNotExist'].includes(type)) throw new TryLater(message, wait ?? 0);
+  return refuse('issuance_failed', message);
+}
+
+async function revokeUpstream(
+  client: AcmeClient,
+  der: Buffer,
+  reason: number | undefined,
+  signal: AbortSignal,
+): Promise<void> {
+  try {
+    await client.post(
+      (await client.directory()).revokeCert,
+      { certificate: der.toString('base64url'), reason },
+      signal,
+    );
+  } catch (error) {
+    if (!(error instanceof AcmeError)) throw error;
+    if (error.type === 'alreadyRevoked') return;
+    // The revocation matters more than its reason.
+    if (error.type === 'badRevocationReason' && reason !== undefined)
+      return revokeUpstream(client, der, undefined, signal);
+    throw new TryLater(error.message, error.retryAfterMs ?? 0);
+  }
+}

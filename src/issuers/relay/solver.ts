@@ -1,0 +1,40 @@
+// How we answer the upstream CA's challenges.
+import type { Config } from '../../config/config.ts';
+import type { RelaySettings } from '../../config/issuers.ts';
+import { messageOf } from '../../errors.ts';
+import { DAY } from '../../formats/duration.ts';
+import type { Runtime } from '../../runtime.ts';
+import { addRelayToken, removeRelayToken } from '../../store/relay.ts';
+import { dnsSolver } from './dns-solver.ts';
+import type { Solver } from './proof.ts';
+
+export type { Solver };
+
+export function openSolver(settings: RelaySettings, config: Config, runtime: Runtime): Solver | undefined {
+  if (settings.challenge === 'none') return undefined;
+  const solver = settings.challenge === 'dns-01' ? dnsSolver(settings.dns, config) : httpSolver(runtime);
+  return {
+    ...solver,
+    // The order does not depend on this, so a record that cannot be removed is reported and left.
+    withdraw: (proof) =>
+      solver.withdraw(proof).catch((error) => {
+        runtime.log.warn(
+          { event: 'relay_cleanup_failed', name: proof.name, error: messageOf(error) },
+          'a proof was left behind',
+        );
+      }),
+  };
+}
+
+/** The answer goes into the database, from which any front serves it. */
+function httpSolver({ store, clock }: Runtime): Solver {
+  return {
+    type: 'http-01',
+    async present({ token, answer }) {
+      await store.write((tx) => addRelayToken(tx, { token, answer, expiresAt: clock() + DAY }));
+    },
+    async withdraw(proof) {
+      await store.write((tx) => removeRelayToken(tx, proof));
+    },
+  };
+}

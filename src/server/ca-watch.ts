@@ -1,0 +1,55 @@
+// `keyward ca` only changes files. A worker notices, so that a rotation needs neither a restart nor a signal.
+import { statSync } from 'node:fs';
+import { ledgerFile } from '../ca/ledger.ts';
+import type { Config } from '../config/config.ts';
+import { codeOf, messageOf } from '../errors.ts';
+import { DAY, SECOND } from '../formats/duration.ts';
+import { expiryWarning } from '../issuer-info/expiry.ts';
+import { createIssuerInfo } from '../issuer-info/issuer-info.ts';
+import { type Repeating, repeat } from '../repeat.ts';
+import type { Runtime } from '../runtime.ts';
+import { STORE_UNAVAILABLE } from '../store/store.ts';
+
+/** Changes whenever one of the files is written or replaced. */
+export function stampOfCaFiles({ paths, issuers }: Config): string {
+  const files = [paths.rootCertificate, paths.rootCrl, ...[...issuers.keys()].map((name) => ledgerFile(paths, name))];
+  return files
+    .map((file) => statSync(file, { throwIfNoEntry: false }))
+    .map((stats) => `${stats?.ino}@${stats?.mtimeMs}`)
+    .join();
+}
+
+export function watchCa(
+  { store, clock, log }: Runtime,
+  first: string,
+  config: () => Config,
+  reopen: () => Promise<void>,
+): Repeating {
+  let seen = first;
+  let warnedAt = Number.NEGATIVE_INFINITY;
+
+  async function check(): Promise<void> {
+    const stamp = stampOfCaFiles(config());
+    if (stamp !== seen) {
+      seen = stamp;
+      await reopen();
+      log.info({ event: 'ca_reloaded' }, 'the CA files changed, and are now in use');
+    }
+    if (clock() - warnedAt < DAY) return;
+    for (const authority of await createIssuerInfo(store, clock).all()) {
+      const warning = expiryWarning(authority, clock());
+      if (warning) log.warn({ event: 'ca_expiring', ca: authority.id }, `the CA ${authority.id} ${warning}`);
+    }
+    warnedAt = clock();
+  }
+
+  return repeat(
+    () => SECOND,
+    check,
+    (error) => {
+      // A fault in the files waits for them to change again. One in the database may pass by itself.
+      if (codeOf(error) === STORE_UNAVAILABLE) seen = '';
+      log.error({ event: 'ca_reload_refused', code: codeOf(error), error: messageOf(error) }, 'the CAs in use stay');
+    },
+  );
+}

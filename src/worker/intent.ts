@@ -1,0 +1,50 @@
+import { audit } from '../audit/audit.ts';
+import { KeywardError } from '../errors.ts';
+import type { Intent } from '../issuers/issuer.ts';
+import { isSealed, seal, statements } from '../seals/seals.ts';
+import { addIntent, advanceIntent, findIntent } from '../store/relay.ts';
+import type { RequestRow } from '../store/schema.ts';
+import type { Case } from './evidence/case.ts';
+import type { Worker } from './worker.ts';
+
+/**
+ * An outside issuer may sign, and we may die before we hear of it. So the hand-over is stored and audited first. The
+ * state is sealed because it holds URLs that the worker will sign requests to.
+ */
+export async function declareIntent(
+  { id, expiresAt }: RequestRow,
+  { request, profile }: Case,
+  worker: Worker,
+): Promise<Intent> {
+  const { store, clock, sealKeys } = worker;
+  const rowOf = (state: string) => ({
+    id,
+    state,
+    expiresAt,
+    seal: seal(sealKeys.worker, statements.intent(id, state)),
+  });
+  const earlier = await store.write(async (tx) => {
+    if (!(await addIntent(tx, rowOf('{}')))) return findIntent(tx, { id });
+    const detail = { request: id, names: request.names.map(({ value }) => value) };
+    await audit(tx, clock(), { event: 'request_forwarded', actor: request.requester, profile, detail });
+    return undefined;
+  });
+  if (earlier && !isSealed(sealKeys.worker, statements.intent(id, earlier.state), earlier.seal)) {
+    throw new KeywardError(
+      'upstream_failed',
+      'the record of what was asked of the outside issuer has been tampered with',
+    );
+  }
+
+  const intent: Intent = {
+    state: earlier?.state ?? '{}',
+    resumed: earlier !== undefined,
+    async advance(state) {
+      if (!(await store.write((tx) => advanceIntent(tx, { ...rowOf(state), previous: intent.state })))) {
+        throw new KeywardError('job_claim_lost', 'another worker has taken the request further');
+      }
+      intent.state = state;
+    },
+  };
+  return intent;
+}
