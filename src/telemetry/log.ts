@@ -17,7 +17,7 @@ export async function createLog({ level, format }: Settings['log']): Promise<Log
   const text = format === 'text' || (format === 'auto' && process.stderr.isTTY);
   const destination = text
     ? (await import('pino-pretty')).default({ destination: 2, sync: true, singleLine: true, ignore: 'pid' })
-    : pino.destination(2);
+    : pino.destination({ dest: 2, sync: true });
   const formatters = { level: (label: string) => ({ level: label }) };
   const options = { level, formatters, base: { pid: process.pid }, timestamp: pino.stdTimeFunctions.isoTime };
   const log: Log = pino(options, destination);
