@@ -1,9 +1,9 @@
 // RFC 8555 §7.4.
 
-import { randomBytes } from 'node:crypto';
 import { challengesFor, type NewOrder, readNewOrder } from '../formats/acme.ts';
 import { HOUR } from '../formats/duration.ts';
 import type { Name } from '../formats/names.ts';
+import { randomPublicBytes } from '../formats/random.ts';
 import { boundsFor } from '../issuer-info/bounds.ts';
 import { offerTerms, type Terms } from '../policy/decide.ts';
 import { type Refusal, refuseNames } from '../policy/refusal.ts';
@@ -112,7 +112,7 @@ function newAuthorization({ endpoint, account, now }: AccountCall, name: Name, v
     id: newId(now),
     accountId: account.id,
     name: name.value,
-    token: randomBytes(32).toString('base64url'),
+    token: randomPublicBytes(32).toString('base64url'),
     status: vouched ? 'valid' : 'pending',
     challenge: null,
     error: null,

@@ -1,6 +1,6 @@
 // RFC 8555 §6.5. A nonce is an id and a MAC under a key that all replicas share, so handing one out stores nothing.
 // Spending one inserts its id, which can succeed only once.
-import { createHmac, createSecretKey, timingSafeEqual } from 'node:crypto';
+import { createCipheriv, timingSafeEqual } from 'node:crypto';
 import { KeywardError } from '../errors.ts';
 import { fromBase64url } from '../formats/jws.ts';
 import { CLOCK_TOLERANCE, NONCE_LIFETIME } from '../store/expiry.ts';
@@ -21,8 +21,9 @@ export function badNonce(why: string): Problem {
 export async function loadNonces(db: Reader) {
   const secret = await readMeta(db, 'nonce_key');
   if (secret === undefined) throw new KeywardError('store_damaged', 'the database has lost its nonce key');
-  const key = createSecretKey(secret, 'hex');
-  const macOf = (id: Buffer) => createHmac('sha256', key).update(id).digest().subarray(0, MAC_BYTES);
+  // An id is exactly one block, and a block cipher is a sound MAC for one block. It is several times cheaper than HMAC.
+  const cipher = createCipheriv('aes-256-ecb', Buffer.from(secret, 'hex'), null);
+  const macOf = (id: Buffer) => cipher.update(id).subarray(0, MAC_BYTES);
 
   return {
     mint(now: number): string {

@@ -121,8 +121,11 @@ const template = v.table({
 });
 
 const access = v.table({
-  allow_from: v.list(v.range).optional().describe('The only client addresses that are served. Default: all.'),
-  deny_from: v.list(v.range).prefault([]).describe('Client addresses that are never served.'),
+  allow_from: v
+    .list(v.range)
+    .optional()
+    .describe('The only client addresses whose signed requests are served. Default: all.'),
+  deny_from: v.list(v.range).prefault([]).describe('Client addresses whose signed requests are refused.'),
   reverse_dns: v
     .oneOf(['off', 'confirmed', 'own-names'])
     .default('off')
@@ -178,7 +181,7 @@ const profile = v.table({
     .default(false)
     .describe("Whether the names that an account's credential lists need no challenge."),
   caa_identities: v
-    .list(v.name.transform(({ value }) => value))
+    .list(v.dnsName)
     .prefault([])
     .describe('The names of this CA in CAA records. With none, CAA is not checked.'),
   access: access.prefault({}),

@@ -1,5 +1,5 @@
-import { randomBytes } from 'node:crypto';
 import { KeywardError } from '../errors.ts';
+import { randomPublicBytes } from './random.ts';
 import { quote } from './text.ts';
 
 /**
@@ -7,7 +7,7 @@ import { quote } from './text.ts';
  * 4, so the number is positive and has no leading zero for tools to disagree about.
  */
 export function newSerial(now: number): string {
-  return `4${now.toString(16).padStart(11, '0')}${randomBytes(12).toString('hex')}`;
+  return `4${now.toString(16).padStart(11, '0')}${randomPublicBytes(12).toString('hex')}`;
 }
 
 /** Reads a serial as any tool prints it: in either case, with colons or spaces, `0x`, `serial=` or leading zeros. */

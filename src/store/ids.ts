@@ -1,4 +1,4 @@
-import { randomBytes } from 'node:crypto';
+import { randomPublicBytes } from '../formats/random.ts';
 
 let sequence = 0;
 let sequenceTime = 0;
@@ -12,7 +12,7 @@ export function idAt(now: number): string {
 export function newId(now: number): string {
   sequence = now === sequenceTime ? (sequence + 1) & 0xffff : 0;
   sequenceTime = now;
-  return idAt(now) + sequence.toString(16).padStart(4, '0') + randomBytes(8).toString('hex');
+  return idAt(now) + sequence.toString(16).padStart(4, '0') + randomPublicBytes(8).toString('hex');
 }
 
 export const ID_PATTERN = /^[0-9a-f]{32}$/;

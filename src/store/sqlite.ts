@@ -159,6 +159,7 @@ function connect(path: string): Database.Database {
     db.pragma('synchronous = full');
     db.pragma('fullfsync = on');
     db.pragma('temp_store = memory');
+    db.pragma('cache_size = -4000');
     db.pragma('wal_autocheckpoint = 4000');
     db.pragma(`busy_timeout = ${LOCK_WAIT_MS}`);
     return db;
