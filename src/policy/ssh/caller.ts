@@ -1,0 +1,140 @@
+// Who is asking. Authentication happens before policy, which decides whether to trust the result and what it is called.
+import { type AwsPrincipal, parseAwsPrincipal } from '../../formats/aws-arn.ts';
+import type { SshCertificate } from '../../formats/ssh-certificate.ts';
+import { sshFingerprint } from '../../formats/ssh-public-key.ts';
+import { quote } from '../../formats/text.ts';
+import type { Pattern } from '../patterns.ts';
+import { matchesGlob } from './glob.ts';
+import { refuseSsh, type SshRefusal } from './refusal.ts';
+import type { Audience, ClaimRules, OidcRules, SshPolicy } from './rules.ts';
+
+type Claims = Record<string, unknown>;
+
+export type SshCaller =
+  /** From API Gateway's request context. */
+  | { kind: 'aws'; arn: string }
+  /** An ID token whose signature, audience and expiry were verified for `[ssh.oidc.<provider>]`. */
+  | { kind: 'oidc'; provider: string; claims: Claims }
+  | { kind: 'token'; id: string; users: string[]; hosts: Pattern[] }
+  /** One of our X.509 certificates, found unrevoked in the inventory. `name` is its first name. */
+  | { kind: 'client-certificate'; profile: string; name: string }
+  /** A certificate whose key was proved, found unrevoked in the inventory. */
+  | { kind: 'host'; certificate: SshCertificate };
+
+/** A caller that the policy trusts. */
+export interface Identity {
+  kind: 'identity';
+  caller: SshCaller;
+  /** Its own name, where a source that the caller does not control gives one. */
+  name?: string;
+  instanceId?: string;
+  isIn(audience: Audience): boolean;
+}
+
+const INSTANCE_ID = /^i-(?:[0-9a-f]{8}|[0-9a-f]{17})$/;
+
+/** The actor in audit records and key ids. */
+export function describeCaller(caller: SshCaller): string {
+  switch (caller.kind) {
+    case 'aws':
+      return `aws:${caller.arn}`;
+    case 'oidc':
+      return `oidc:${caller.provider}:${claimValues(caller.claims, 'sub').join()}`;
+    case 'token':
+      return `token:${caller.id}`;
+    case 'client-certificate':
+      return `certificate:${caller.profile}:${caller.name}`;
+    case 'host':
+      return `host:${sshFingerprint(caller.certificate.publicKey)}`;
+  }
+}
+
+export function identify(caller: SshCaller, policy: SshPolicy): Identity | SshRefusal {
+  switch (caller.kind) {
+    case 'aws':
+      return identifyAws(caller, policy.aws);
+    case 'oidc':
+      return identifyOidc(
+        caller,
+        Object.hasOwn(policy.oidc, caller.provider) ? policy.oidc[caller.provider] : undefined,
+      );
+    case 'client-certificate': {
+      if (!policy.client_certificate_profiles.includes(caller.profile)) {
+        return untrusted(`the profile ${quote(caller.profile)} is not in ssh.client_certificate_profiles`);
+      }
+      const isIn = (audience: Audience) => audience.client_certificates.some((glob) => matchesGlob(glob, caller.name));
+      return { kind: 'identity', caller, name: caller.name, isIn };
+    }
+    default:
+      return { kind: 'identity', caller, isIn: () => false };
+  }
+}
+
+function untrusted(detail: string): SshRefusal {
+  return refuseSsh('caller_untrusted', detail);
+}
+
+function identifyAws(caller: SshCaller & { kind: 'aws' }, rules: SshPolicy['aws']): Identity | SshRefusal {
+  const principal = parseAwsPrincipal(caller.arn);
+  if (!principal) return untrusted(`${quote(caller.arn)} is not the ARN of an IAM user or a role session`);
+  const { partition, account, kind, session } = principal;
+  if (partition !== rules.partition || !rules.accounts.includes(account)) {
+    return untrusted(`the account ${account} of the partition ${partition} is not in ssh.aws.accounts`);
+  }
+  const isAmong = (patterns: AwsPrincipal[]) => patterns.some((pattern) => matchesAws(pattern, principal));
+  const sessionName = isAmong(rules.session_name_roles) ? session : undefined;
+  return {
+    kind: 'identity',
+    caller,
+    name: kind === 'user' ? principal.name : sessionName,
+    instanceId: isAmong(rules.instance_roles) && INSTANCE_ID.test(session ?? '') ? session : undefined,
+    isIn: (audience) => isAmong(audience.aws),
+  };
+}
+
+/** IAM keeps names unique whatever their case. */
+function matchesAws(pattern: AwsPrincipal, { partition, account, kind, name }: AwsPrincipal): boolean {
+  const isSameScope = pattern.partition === partition && pattern.account === account && pattern.kind === kind;
+  return isSameScope && matchesGlob(pattern.name.toLowerCase(), name.toLowerCase());
+}
+
+function identifyOidc(caller: SshCaller & { kind: 'oidc' }, rules: OidcRules | undefined): Identity | SshRefusal {
+  const { provider, claims } = caller;
+  if (!rules || claims.iss !== rules.issuer) return untrusted("the token's issuer is not in ssh.oidc");
+  const unmet = unmetClaim(claims, rules.claims);
+  if (unmet !== undefined)
+    return untrusted(`the token's claim ${quote(unmet)} does not match ssh.oidc.${provider}.claims`);
+  const groups = claimValues(claims, rules.groups_claim);
+  const isIn = (audience: Audience) =>
+    audience.oidc === provider &&
+    (audience.groups.length === 0 || audience.groups.some((group) => groups.includes(group))) &&
+    unmetClaim(claims, audience.claims) === undefined;
+  return { kind: 'identity', caller, name: oidcName(claims, rules), isIn };
+}
+
+function oidcName(claims: Claims, { username_claim, email_domain }: OidcRules): string | undefined {
+  const name = username_claim === undefined ? undefined : claims[username_claim];
+  if (typeof name !== 'string' || (username_claim === 'email' && !hasVerifiedEmail(claims))) return undefined;
+  if (email_domain === undefined) return name;
+  const at = name.lastIndexOf('@');
+  return at > 0 && name.slice(at + 1) === email_domain ? name.slice(0, at) : undefined;
+}
+
+/** Many providers let anyone type in any address. Amazon Cognito writes the flag as text. */
+function hasVerifiedEmail({ email_verified }: Claims): boolean {
+  return email_verified === true || email_verified === 'true';
+}
+
+function unmetClaim(claims: Claims, rules: ClaimRules): string | undefined {
+  const isMet = (name: string, globs: string[]) =>
+    (name !== 'email' || hasVerifiedEmail(claims)) &&
+    claimValues(claims, name).some((value) => globs.some((glob) => matchesGlob(glob, value)));
+  return Object.entries(rules).find(([name, globs]) => !isMet(name, globs))?.[0];
+}
+
+function claimValues(claims: Claims, name: string): string[] {
+  return [claims[name]]
+    .flat()
+    .filter((value) => ['string', 'number', 'boolean'].includes(typeof value))
+    .map(String);
+}

@@ -1,0 +1,105 @@
+import { formatDuration, SECOND, wholeSeconds } from '../../formats/duration.ts';
+import type { SshCertificateContent } from '../../formats/ssh-certificate.ts';
+import type { SshPublicKey } from '../../formats/ssh-public-key.ts';
+import type { SshRequest } from '../../formats/ssh-request.ts';
+import { keyWeakness } from '../keys.ts';
+import { describeCaller, type Identity, identify, type SshCaller } from './caller.ts';
+import { authorizeHosts, checkRenewal } from './hosts.ts';
+import { chooseHostOptions, chooseUserOptions } from './options.ts';
+import { canonicalPrincipals } from './principals.ts';
+import { refuseSsh, type SshRefusal } from './refusal.ts';
+import type { Lifetimes, Limits, SshPolicy } from './rules.ts';
+import { authorizeUsers } from './users.ts';
+
+export interface SshTerms extends Omit<SshCertificateContent, 'nonce' | 'serial' | 'keyId' | 'caKey'> {
+  actor: string;
+  /** From the decision to `validBefore`, in milliseconds. */
+  ttl: number;
+}
+
+/** Leave to issue one certificate. Only the type is exported, so nothing but `decideSsh` can make one. */
+class SshGrant {
+  readonly kind = 'approved';
+  readonly #terms: Readonly<SshTerms>;
+
+  constructor(terms: SshTerms) {
+    this.#terms = Object.freeze(terms);
+  }
+
+  get terms(): Readonly<SshTerms> {
+    return this.#terms;
+  }
+}
+
+export type { SshGrant };
+
+export function decideSsh(
+  request: SshRequest,
+  caller: SshCaller,
+  policy: SshPolicy,
+  now: number,
+): SshGrant | SshRefusal {
+  const { type, publicKey } = request;
+  const identity = identify(caller, policy);
+  if (identity.kind === 'refused') return identity;
+  if (!policy.certificate_types.includes(type))
+    return refuseSsh('type_not_allowed', `this CA signs no ${type} certificates`);
+  const renewal = caller.kind === 'host' ? checkRenewal(request, caller.certificate, policy.host, now) : undefined;
+  if (renewal) return renewal;
+
+  const principals = canonicalPrincipals(type, request.principals ?? ownPrincipals(request, identity));
+  if ('kind' in principals) return principals;
+  const limits =
+    type === 'user'
+      ? authorizeUsers(principals, identity, policy)
+      : (authorizeHosts(principals, identity, policy) ?? []);
+  if ('kind' in limits) return limits;
+
+  const options = type === 'user' ? chooseUserOptions(request, policy.user, limits) : chooseHostOptions(request);
+  if (options.kind === 'refused') return options;
+  const ttl = chooseTtl(request.ttl, policy[type], limits);
+  if (typeof ttl !== 'number') return ttl;
+
+  return (
+    checkKey(publicKey, policy) ??
+    new SshGrant({
+      actor: describeCaller(caller),
+      type,
+      publicKey,
+      principals,
+      ttl,
+      validAfter: wholeSeconds(now - policy[type].backdate),
+      validBefore: wholeSeconds(now + ttl),
+      criticalOptions: options.criticalOptions,
+      extensions: options.extensions,
+    })
+  );
+}
+
+/** What a request that names nobody is taken to ask for. These are checked like any others. */
+function ownPrincipals({ type }: SshRequest, { caller, name }: Identity): readonly string[] {
+  if (type === 'host') return caller.kind === 'host' ? caller.certificate.principals : [];
+  if (caller.kind === 'token') return caller.users;
+  return name === undefined ? [] : [name];
+}
+
+function chooseTtl(asked: number | undefined, rules: Lifetimes, limits: Limits[]): number | SshRefusal {
+  const most = Math.min(rules.max_ttl ?? rules.ttl, ...limits.flatMap((limit) => limit.max_ttl ?? []));
+  if (asked === undefined) return Math.min(rules.ttl, most);
+  if (asked >= SECOND && asked <= most) return asked;
+  return refuseSsh(
+    'ttl_refused',
+    `a TTL of ${asked / SECOND} seconds was asked for; ask for 1s to ${formatDuration(most)}`,
+  );
+}
+
+function checkKey({ type, key }: SshPublicKey, policy: SshPolicy): SshRefusal | undefined {
+  if (!policy.key_types.includes(type)) {
+    return refuseSsh('key_refused', `this CA takes ${policy.key_types.join(', ')} keys, not ${type}`);
+  }
+  if (type === 'rsa' && key.bits < policy.min_rsa_bits) {
+    return refuseSsh('key_refused', `the RSA key has ${key.bits} bits; make one with at least ${policy.min_rsa_bits}`);
+  }
+  const weakness = keyWeakness(key);
+  return weakness === undefined ? undefined : refuseSsh('key_refused', weakness);
+}
