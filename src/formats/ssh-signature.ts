@@ -4,7 +4,7 @@ import type { KeyType, PublicKey } from './keys.ts';
 import { type SignatureAlgorithm, verifySignature } from './signature.ts';
 import { SshReader, SshWriter, sshKeyNames } from './ssh-wire.ts';
 
-export interface SshScheme {
+interface SshScheme {
   name: string;
   algorithm: SignatureAlgorithm;
 }
@@ -12,7 +12,7 @@ export interface SshScheme {
 /** Whatever holds a private key. Every `Signer` is one. */
 export interface SshSigningKey {
   publicKey: PublicKey;
-  algorithms: SignatureAlgorithm[];
+  algorithms(): Promise<SignatureAlgorithm[]>;
   sign(algorithm: SignatureAlgorithm, data: Buffer): Promise<Buffer>;
 }
 
@@ -31,8 +31,9 @@ const schemes: Record<KeyType, SshScheme[]> = {
 /** RFC 3279 §2.2.3. */
 const EcdsaSignature = asn1.sequence({ r: asn1.unsignedInteger, s: asn1.unsignedInteger });
 
-export function chooseSshScheme({ publicKey, algorithms }: SshSigningKey): SshScheme {
-  const usable = schemes[publicKey.type];
+async function chooseSshScheme(key: SshSigningKey): Promise<SshScheme> {
+  const algorithms = await key.algorithms();
+  const usable = schemes[key.publicKey.type];
   const scheme = usable.find(({ algorithm }) => algorithms.includes(algorithm));
   if (scheme) return scheme;
   const needed = usable.map(({ algorithm }) => algorithm).join(' or ');
@@ -40,7 +41,7 @@ export function chooseSshScheme({ publicKey, algorithms }: SshSigningKey): SshSc
 }
 
 export async function signSsh(key: SshSigningKey, data: Buffer): Promise<Buffer> {
-  const { name, algorithm } = chooseSshScheme(key);
+  const { name, algorithm } = await chooseSshScheme(key);
   const signature = await key.sign(algorithm, data);
   const writer = new SshWriter().string(name);
   if (!algorithm.startsWith('ecdsa')) return writer.string(signature).finish();

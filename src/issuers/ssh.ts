@@ -8,7 +8,7 @@ import {
   type SshCertificate,
 } from '../formats/ssh-certificate.ts';
 import { formatSshLine, type SshPublicKey, sshKeyOf } from '../formats/ssh-public-key.ts';
-import { chooseSshScheme, signSsh } from '../formats/ssh-signature.ts';
+import { signSsh } from '../formats/ssh-signature.ts';
 import { keyWeakness } from '../policy/keys.ts';
 import type { SshGrant } from '../policy/ssh/decide.ts';
 import { lintSsh } from '../policy/ssh/lint.ts';
@@ -31,9 +31,8 @@ export interface SshIssuer {
 const NONCE_BYTES = 32;
 const MAX_ACTOR_LENGTH = 200;
 
-/** Fails at once if the key cannot serve as an SSH CA. The signer stays its caller's to close. */
+/** Fails at once if the key is weak. The signer stays its caller's to close. */
 export function createSshIssuer(signer: Signer): SshIssuer {
-  chooseSshScheme(signer);
   const weakness = keyWeakness(signer.publicKey);
   if (weakness !== undefined) throw new KeywardError('key_invalid', `the SSH CA key cannot be used: ${weakness}`);
   const ca = sshKeyOf(signer.publicKey);

@@ -1,0 +1,115 @@
+// The Lambda's settings: Keyward's own, BLESS's and GoBless's, as one `[ssh]` table. Anything doubtful is an error.
+import { existsSync } from 'node:fs';
+import { resolve } from 'node:path';
+import { isDeepStrictEqual } from 'node:util';
+import type { TomlTable, TomlValue } from 'smol-toml';
+import type { Complain } from '../config/config.ts';
+import type { Environment } from '../config/environment.ts';
+import { checkSsh } from '../config/ssh-checks.ts';
+import { type SshSettings, sshSchema } from '../config/ssh-schema.ts';
+import { parseToml } from '../config/toml.ts';
+import { KeywardError } from '../errors.ts';
+import { readInput } from '../files.ts';
+import { printable } from '../formats/text.ts';
+import { BLESS_FILE, readBless } from './bless-settings.ts';
+import { GOBLESS_FILE, readGoBless } from './gobless-settings.ts';
+import { invalidSetting } from './ini.ts';
+import { checkLambda, lambdaWarnings } from './settings-checks.ts';
+import type { Placement } from './translation.ts';
+import { readVariables } from './variables.ts';
+
+export interface LambdaSettings {
+  ssh: SshSettings;
+  warnings: string[];
+}
+
+const KEYWARD_FILE = 'keyward.toml';
+
+/** `home` is the folder of the unpacked zip, where relative paths start. */
+export async function loadLambdaSettings(
+  home: string,
+  environment: Environment,
+  placement: Placement,
+): Promise<LambdaSettings> {
+  const open = (usual: string, named?: string) => {
+    const name = named ?? usual;
+    const path = resolve(home, name);
+    return { name, bytes: named !== undefined || existsSync(path) ? readInput(path, 'the configuration') : undefined };
+  };
+  const own = open(KEYWARD_FILE, environment.KEYWARD_CONFIG);
+  const written = own.bytes ? await readSshTable(own.bytes, own.name) : {};
+  const sources = new Map<string, string>();
+  for (const { key, value, source } of readVariables(environment)) {
+    assign(written, key, value);
+    sources.set(key, source);
+  }
+
+  const translations = [
+    readBless(open(BLESS_FILE).bytes, environment, placement.region),
+    readGoBless(open(GOBLESS_FILE, environment.GOBLESS_CONFIG), environment, placement),
+  ].filter((translation) => translation !== undefined);
+  for (const { key, value, source } of translations.flatMap((it) => it.assignments)) {
+    const present = lookUp(written, key);
+    if (present !== undefined && !isDeepStrictEqual(present, value)) {
+      throw invalidSetting({ source }, `it sets ssh.${key}, and so does ${sources.get(key) ?? own.name}; keep one`);
+    }
+    assign(written, key, value);
+    sources.set(key, source);
+  }
+  for (const [key, value] of translations.flatMap((it) => Object.entries(it.defaults))) {
+    if (lookUp(written, key) === undefined) assign(written, key, value);
+  }
+
+  const ssh = validate(written, (key) => sources.get(key) ?? own.name);
+  return { ssh, warnings: [...translations.flatMap((it) => it.warnings), ...lambdaWarnings(ssh)] };
+}
+
+/** A server's file may be used as it is. Its other tables mean nothing here, but a misspelt one is still an error. */
+async function readSshTable(bytes: Buffer, source: string): Promise<TomlTable> {
+  const { ssh = {}, ...others } = parseToml(bytes, source);
+  for (const name of Object.keys(others)) {
+    const { settingsSchema } = await import('../config/schema.ts');
+    if (!Object.hasOwn(settingsSchema.shape, name)) throw invalidSetting({ source }, `${name}: unknown key; use [ssh]`);
+  }
+  if (!isTable(ssh)) throw invalidSetting({ source }, 'ssh: write a table, under a [heading]');
+  return ssh;
+}
+
+/** Reports every mistake at once, each with its file or variable, its key and its fix. */
+function validate(written: TomlTable, sourceOf: (key: string) => string): SshSettings {
+  const mistakes: string[] = [];
+  const complain: Complain = (path, message) => {
+    mistakes.push(printable(`${sourceOf(path.slice(1).join('.'))}: ${path.join('.')}: ${message}`));
+  };
+  const { data: ssh, error } = sshSchema.safeParse(written);
+  for (const issue of error?.issues ?? []) {
+    const path = ['ssh', ...issue.path.filter((step) => typeof step === 'string')];
+    if (issue.code !== 'unrecognized_keys') complain(path, issue.message);
+    else for (const key of issue.keys) complain([...path, key], 'unknown key; see docs/ssh-policy.md for the keys');
+  }
+  if (ssh) for (const check of [checkSsh, checkLambda]) check(ssh, complain);
+  if (ssh && mistakes.length === 0) return ssh;
+  throw new KeywardError('config_invalid', mistakes.join('\n'));
+}
+
+function isTable(value: TomlValue | undefined): value is TomlTable {
+  return typeof value === 'object' && !Array.isArray(value) && !(value instanceof Date);
+}
+
+function lookUp(table: TomlTable, key: string): TomlValue | undefined {
+  const step = (value: TomlValue | undefined, name: string) =>
+    isTable(value) && Object.hasOwn(value, name) ? value[name] : undefined;
+  return key.split('.').reduce(step, table);
+}
+
+function assign(table: TomlTable, key: string, value: TomlValue): void {
+  const [name = '', ...rest] = key.split('.');
+  if (rest.length === 0) {
+    table[name] = value;
+    return;
+  }
+  const child = lookUp(table, name) ?? {};
+  table[name] = child;
+  // What is not a table stays as it is, for the schema to refuse.
+  if (isTable(child)) assign(child, rest.join('.'), value);
+}

@@ -1,0 +1,10 @@
+// `keyward/lambda`: the SSH CA as an AWS Lambda function behind API Gateway. See docs/ssh-lambda.md.
+import { createHandler, type LambdaHandler } from '../aws/handler.ts';
+
+export type { SshAuditEvent } from '../audit/ssh-event.ts';
+export type { GatewayResponse } from '../aws/gateway.ts';
+export type { LambdaContext, LambdaHandler, LambdaOptions, LogLine } from '../aws/handler.ts';
+export { createHandler };
+
+/** Reads its settings from the function's folder and environment, at the first request. */
+export const handler: LambdaHandler = createHandler();
