@@ -102,9 +102,9 @@ Resources:
     Properties:
       BillingMode: PAY_PER_REQUEST
       AttributeDefinitions:
-        - { AttributeName: event_id, AttributeType: S }
+        - { AttributeName: EventID, AttributeType: S }
       KeySchema:
-        - { AttributeName: event_id, KeyType: HASH }
+        - { AttributeName: EventID, KeyType: HASH }
       DeletionProtectionEnabled: true
       PointInTimeRecoverySpecification: { PointInTimeRecoveryEnabled: true }
       SSESpecification: { SSEEnabled: true }

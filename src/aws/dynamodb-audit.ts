@@ -7,19 +7,19 @@ type Field = string | number | string[] | null;
 /** Resolves once the record is durable. */
 export type AuditSink = (record: { request_id: string } & Record<string, Field>) => Promise<void>;
 
-/** The table's partition key is `event_id`, as in GoBless's, and holds the request id. */
+/** The table's partition key is `EventID`, as in GoBless's, and holds the request id. */
 export function dynamoDbAudit(table: string, region: string): AuditSink {
   const client = new DynamoDBClient(clientOptions(region));
   return async (record) => {
-    const fields = Object.entries({ ...record, event_id: record.request_id });
+    const fields = Object.entries({ ...record, EventID: record.request_id });
     const command = new PutItemCommand({
       TableName: table,
       Item: Object.fromEntries(fields.map(([name, value]) => [name, toAttribute(value)])),
       // Without this, PutItem replaces a record.
-      ConditionExpression: 'attribute_not_exists(event_id)',
+      ConditionExpression: 'attribute_not_exists(EventID)',
     });
     await client.send(command).catch((error) => {
-      const advice = 'check that it exists with the key event_id, and that the function has dynamodb:PutItem';
+      const advice = 'check that it exists with the key EventID, and that the function has dynamodb:PutItem';
       throw new KeywardError('audit_failed', `cannot write to the table ${table} (${failureName(error)}); ${advice}`);
     });
   };

@@ -7,8 +7,8 @@ import type { Clock } from '../formats/duration.ts';
 import { certificateReply, failureReply, type SshReply } from '../formats/ssh-reply.ts';
 import { type DecodedSshRequest, decodeSshRequest, type SshRequest } from '../formats/ssh-request.ts';
 import { decideSsh } from '../policy/ssh/decide.ts';
-import { type Deployment, openDeployment } from './deployment.ts';
-import { type GatewayRequest, type GatewayResponse, readGatewayEvent } from './gateway.ts';
+import { type Deployment, openDeployment } from './lambda-deployment.ts';
+import { type GatewayRequest, type GatewayResponse, readGatewayEvent } from '../aws/gateway.ts';
 
 /** The part of Lambda's context object that is used. */
 export interface LambdaContext {

@@ -5,10 +5,10 @@ import { KeywardError } from '../errors.ts';
 import type { SshCertificateType } from '../formats/ssh-certificate.ts';
 import { createSshIssuer, type SshIssuer } from '../issuers/ssh.ts';
 import type { Signer } from '../signers/signer.ts';
-import type { AuditSink } from './dynamodb-audit.ts';
-import { loadLambdaSettings } from './settings.ts';
-import { usesPem } from './settings-checks.ts';
-import type { Placement } from './translation.ts';
+import type { AuditSink } from '../aws/dynamodb-audit.ts';
+import { loadLambdaSettings } from '../aws/settings.ts';
+import { usesPem } from '../aws/settings-checks.ts';
+import type { Placement } from '../aws/translation.ts';
 
 export interface Deployment {
   ssh: SshSettings;
@@ -23,7 +23,7 @@ export async function openDeployment(environment: Environment, functionArn: stri
   const { ssh, warnings } = await loadLambdaSettings(home, environment, placement);
 
   async function openCaKey(type: SshCertificateType): Promise<Signer> {
-    if (usesPem(ssh)) return (await import('./pem-signer.ts')).openPemSigner(ssh.pem, home, placement.region);
+    if (usesPem(ssh)) return (await import('../aws/pem-signer.ts')).openPemSigner(ssh.pem, home, placement.region);
     const [uri] = ssh[`${type}_ca_keys`] ?? [];
     if (uri === undefined) throw new KeywardError('ca_missing', `ssh.${type}_ca_keys is empty; name a KMS key there`);
     return (await import('../signers/open.ts')).openSigner(uri, { home });
@@ -43,7 +43,7 @@ export async function openDeployment(environment: Environment, functionArn: stri
     async audit(record) {
       const { table } = ssh.audit;
       if (table === undefined) throw new KeywardError('audit_failed', 'ssh.audit.table is not set');
-      sink ??= (await import('./dynamodb-audit.ts')).dynamoDbAudit(table, placement.region);
+      sink ??= (await import('../aws/dynamodb-audit.ts')).dynamoDbAudit(table, placement.region);
       await sink(record);
     },
   };
