@@ -1,14 +1,15 @@
 // What one Lambda instance keeps between requests. The AWS SDK is loaded here, when it is first needed.
+
+import type { AuditSink } from '../aws/dynamodb-audit.ts';
+import { loadLambdaSettings } from '../aws/settings.ts';
+import { usesPem } from '../aws/settings-checks.ts';
+import type { Placement } from '../aws/translation.ts';
 import type { Environment } from '../config/environment.ts';
 import type { SshSettings } from '../config/ssh-schema.ts';
 import { KeywardError } from '../errors.ts';
 import type { SshCertificateType } from '../formats/ssh-certificate.ts';
 import { createSshIssuer, type SshIssuer } from '../issuers/ssh.ts';
 import type { Signer } from '../signers/signer.ts';
-import type { AuditSink } from '../aws/dynamodb-audit.ts';
-import { loadLambdaSettings } from '../aws/settings.ts';
-import { usesPem } from '../aws/settings-checks.ts';
-import type { Placement } from '../aws/translation.ts';
 
 export interface Deployment {
   ssh: SshSettings;

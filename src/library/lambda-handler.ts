@@ -1,6 +1,7 @@
 // The Lambda: settings, decoder, policy, builder and signer, then the audit. It decides nothing itself.
 import { randomUUID } from 'node:crypto';
 import { type SshAttempt, sshAuditEvent } from '../audit/ssh-event.ts';
+import { type GatewayRequest, type GatewayResponse, readGatewayEvent } from '../aws/gateway.ts';
 import type { Environment } from '../config/environment.ts';
 import { codeOf, messageOf } from '../errors.ts';
 import type { Clock } from '../formats/duration.ts';
@@ -8,7 +9,6 @@ import { certificateReply, failureReply, type SshReply } from '../formats/ssh-re
 import { type DecodedSshRequest, decodeSshRequest, type SshRequest } from '../formats/ssh-request.ts';
 import { decideSsh } from '../policy/ssh/decide.ts';
 import { type Deployment, openDeployment } from './lambda-deployment.ts';
-import { type GatewayRequest, type GatewayResponse, readGatewayEvent } from '../aws/gateway.ts';
 
 /** The part of Lambda's context object that is used. */
 export interface LambdaContext {

@@ -66,7 +66,11 @@ afterAll(async () => {
 });
 
 function lambda(more: Environment = {}) {
-  const handler = createHandler({ environment: { ...settings, ...more }, clock: () => NOW, log: (line) => lines.push(line) });
+  const handler = createHandler({
+    environment: { ...settings, ...more },
+    clock: () => NOW,
+    log: (line) => lines.push(line),
+  });
   return async (event: unknown) => {
     const { statusCode, body } = await handler(event, contextOf(ACCOUNT));
     return { status: statusCode, body: JSON.parse(body), certificate: () => readSshReply(statusCode, body) };
@@ -87,7 +91,11 @@ test.each([restEvent, httpEvent])('both dialects are signed and audited through 
   expect(puts).toMatchObject(
     [first, second, host].map(({ keyId, serial }) => ({
       ConditionExpression: 'attribute_not_exists(EventID)',
-      Item: { EventID: { S: /^request=(\S+)/.exec(keyId)?.[1] }, serial: { S: `${serial}` }, caller: { S: `aws:${alice}` } },
+      Item: {
+        EventID: { S: /^request=(\S+)/.exec(keyId)?.[1] },
+        serial: { S: `${serial}` },
+        caller: { S: `aws:${alice}` },
+      },
     })),
   );
   expect(JSON.stringify([puts, lines])).not.toContain(key.split(' ')[1]);
@@ -96,19 +104,35 @@ test.each([restEvent, httpEvent])('both dialects are signed and audited through 
 test.each([
   [{ ...gobless, principals: ['bob'] }, 403, 'error_type', 'Denied', 'error_msg', 'principal_not_allowed'],
   [{ ...gobless, caller: 'bob' }, 400, 'error_type', 'BadRequest', 'error_msg', 'request_malformed'],
-  [{ ...bless, bastion_user: 'bob', remote_usernames: 'bob' }, 403, 'errorType', 'Denied', 'errorMessage', 'principal_not_allowed'],
+  [
+    { ...bless, bastion_user: 'bob', remote_usernames: 'bob' },
+    403,
+    'errorType',
+    'Denied',
+    'errorMessage',
+    'principal_not_allowed',
+  ],
   [{ ...bless, bastion_ips: 'x' }, 400, 'errorType', 'InputValidationError', 'errorMessage', 'option_malformed'],
-])('a refusal is audited, and answered in its own shape (%#)', async (body, status, typeKey, type, messageKey, code) => {
-  const reply = await lambda()(restEvent(alice, body));
-  expect([reply.status, reply.body]).toEqual([status, { [typeKey]: type, [messageKey]: expect.stringMatching(`^${code}: `) }]);
-  expect(puts).toMatchObject([audited('refused', code)]);
-});
+])(
+  'a refusal is audited, and answered in its own shape (%#)',
+  async (body, status, typeKey, type, messageKey, code) => {
+    const reply = await lambda()(restEvent(alice, body));
+    expect([reply.status, reply.body]).toEqual([
+      status,
+      { [typeKey]: type, [messageKey]: expect.stringMatching(`^${code}: `) },
+    ]);
+    expect(puts).toMatchObject([audited('refused', code)]);
+  },
+);
 
 test.each([
   ['a direct invocation', bless],
   ['no event', null],
   ['a route without AWS_IAM', { ...restEvent(null, gobless), headers: { userArn: alice } }],
-  ["a Lambda authorizer's context", { ...restEvent(null, gobless), requestContext: { authorizer: { iam: { userArn: alice } } } }],
+  [
+    "a Lambda authorizer's context",
+    { ...restEvent(null, gobless), requestContext: { authorizer: { iam: { userArn: alice } } } },
+  ],
 ])('%s names no caller', async (_, event) => {
   expect((await lambda()(event)).status).toBe(401);
   expect(puts).toEqual([]);
@@ -130,7 +154,8 @@ test("a signing failure is audited without KMS's words, and the next request tri
 });
 
 test('a wrong signature from KMS is not released', async () => {
-  kms.intercept = ({ action }) => (action === 'Sign' ? [200, { Signature: Buffer.alloc(64).toString('base64') }] : undefined);
+  kms.intercept = ({ action }) =>
+    action === 'Sign' ? [200, { Signature: Buffer.alloc(64).toString('base64') }] : undefined;
   expect((await lambda()(restEvent(alice, gobless))).status).toBe(502);
 });
 
@@ -138,7 +163,9 @@ test('without the audit nothing is released, unless emergency mode is set', asyn
   hasTable = false;
   const reply = await lambda()(restEvent(alice, gobless));
   expect([reply.status, reply.body]).toEqual([503, { error_type: 'AuditError', error_msg: expect.any(String) }]);
-  const { serial } = (await lambda({ KEYWARD_SSH__AUDIT__EMERGENCY_MODE: 'true' })(restEvent(alice, gobless))).certificate();
+  const { serial } = (
+    await lambda({ KEYWARD_SSH__AUDIT__EMERGENCY_MODE: 'true' })(restEvent(alice, gobless))
+  ).certificate();
   expect(lines).toMatchObject([
     { event: 'audit_failed', released: false },
     { event: 'unsafe_setting' },
@@ -148,6 +175,9 @@ test('without the audit nothing is released, unless emergency mode is set', asyn
 
 test('bad settings are told to the log, and not to the caller', async () => {
   const reply = await lambda({ KEYWARD_SSH__AUDIT__TABLE: undefined })(restEvent(alice, gobless));
-  expect(reply).toMatchObject({ status: 500, body: { error_type: 'InternalError', error_msg: expect.not.stringContaining('table') } });
+  expect(reply).toMatchObject({
+    status: 500,
+    body: { error_type: 'InternalError', error_msg: expect.not.stringContaining('table') },
+  });
   expect(lines).toMatchObject([{ event: 'config_invalid', msg: expect.stringContaining('ssh.audit.table') }]);
 });

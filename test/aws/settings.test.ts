@@ -16,7 +16,11 @@ async function load(files: Record<string, string>, environment: Environment = {}
 }
 
 const KEY = `awskms:arn:aws:kms:eu-west-1:${ACCOUNT}:key/k1`;
-const policy = { KEYWARD_SSH__AWS__ACCOUNTS: ACCOUNT, KEYWARD_SSH__USER__ALLOW: 'alice, bob', KEYWARD_SSH__AUDIT__TABLE: 'audit' };
+const policy = {
+  KEYWARD_SSH__AWS__ACCOUNTS: ACCOUNT,
+  KEYWARD_SSH__USER__ALLOW: 'alice, bob',
+  KEYWARD_SSH__AUDIT__TABLE: 'audit',
+};
 const own = { ...policy, KEYWARD_SSH__USER_CA_KEYS: KEY };
 const pemAllowed = { ...policy, KEYWARD_SSH__PEM__ALLOW: 'True' };
 const gobless = {
@@ -49,7 +53,11 @@ kmsauth_key_id = unused
 test("variables override keyward.toml, whose server's tables are left alone", async () => {
   const toml = '[server]\nlisten = ":1"\n[ssh.user]\nallow = ["carol"]\nttl = "5m"';
   const { ssh, warnings } = await load({ 'keyward.toml': toml }, { ...own, KEYWARD_SSH__MIN_RSA_BITS: '3072' });
-  expect(ssh).toMatchObject({ min_rsa_bits: 3072, user: { allow: ['alice', 'bob'], ttl: 300_000 }, user_ca_keys: [KEY] });
+  expect(ssh).toMatchObject({
+    min_rsa_bits: 3072,
+    user: { allow: ['alice', 'bob'], ttl: 300_000 },
+    user_ca_keys: [KEY],
+  });
   expect(warnings).toEqual([]);
 });
 
@@ -60,16 +68,25 @@ test("BLESS's file is read with its defaults, its region's password and its vari
     host: { ttl: 86_400_000 },
     pem: { key_file: 'ca.pem', encrypted_password: 'west' },
   });
-  expect(['root', 'rooted', 'adm-1', 'xadm-1'].filter((name) => ssh.user.deny_regex?.test(name))).toEqual(['root', 'adm-1']);
+  expect(['root', 'rooted', 'adm-1', 'xadm-1'].filter((name) => ssh.user.deny_regex?.test(name))).toEqual([
+    'root',
+    'adm-1',
+  ]);
   expect(warnings).toEqual([expect.stringContaining('in production use a KMS key')]);
 
   const variables = { bless_ca_eu_west_1_password: 'new', bless_ca_ca_private_key: 'a2V5' };
   const overridden = await load({ 'bless_deploy.cfg': bless }, { ...pemAllowed, ...variables });
-  expect(overridden.ssh.pem).toEqual({ allow: true, compression: 'none', key_base64: 'a2V5', encrypted_password: 'new' });
+  expect(overridden.ssh.pem).toEqual({
+    allow: true,
+    compression: 'none',
+    key_base64: 'a2V5',
+    encrypted_password: 'new',
+  });
 });
 
 test("GoBless's file and variables are read, and a bare key id becomes an ARN", async () => {
-  const ini = '[CA]\ndefault-ttl=60\nmax_ttl = 600\nkms_key_id = old\n[Principal]\nallowed_cert_types = user\nallowed_cert_types = Host';
+  const ini =
+    '[CA]\ndefault-ttl=60\nmax_ttl = 600\nkms_key_id = old\n[Principal]\nallowed_cert_types = user\nallowed_cert_types = Host';
   const { ssh } = await load({ 'my.ini': ini }, { ...gobless, GOBLESS_CONFIG: 'my.ini' });
   expect(ssh).toMatchObject({
     user_ca_keys: [KEY],
@@ -101,7 +118,11 @@ test.each<[Record<string, string>, Environment, string]>([
   [{ 'bless_deploy.cfg': bless }, policy, 'KEYWARD_SSH__PEM__ALLOW=true'],
   [{ 'bless_deploy.cfg': bless }, { ...pemAllowed, ...own }, 'keep one kind'],
   [{ 'bless_deploy.cfg': bless }, { ...pemAllowed, kms_auth_use_kmsauth: 'true' }, 'behind API Gateway with AWS_IAM'],
-  [{ 'bless_deploy.cfg': bless.replace('False', 'yes') }, pemAllowed, 'line 17 (use_kmsauth): kmsauth is not supported'],
+  [
+    { 'bless_deploy.cfg': bless.replace('False', 'yes') },
+    pemAllowed,
+    'line 17 (use_kmsauth): kmsauth is not supported',
+  ],
   [{ 'bless_deploy.cfg': `${bless}use_kmsauth = no` }, pemAllowed, 'it is also set in'],
   [{ 'bless_deploy.cfg': `${bless}[JWT Auth]\nuse_jwtauth = true` }, pemAllowed, 'unknown setting'],
   [{ 'bless_deploy.cfg': bless.replace('root', '(?P<x>a)') }, pemAllowed, 'regular expression'],

@@ -45,7 +45,10 @@ console.log(JSON.stringify(await handler(event, context)));`;
 /** A cold start of the unpacked zip, where there is no node_modules to find. */
 async function invoke(event: object, env: Environment) {
   const args = ['--input-type=module', '-e', RUNTIME, JSON.stringify([event, contextOf(ACCOUNT)])];
-  const { code, stdout, stderr } = await startProgram(process.execPath, args, { cwd: task, env: { ...moto.env, ...env } }).exited;
+  const { code, stdout, stderr } = await startProgram(process.execPath, args, {
+    cwd: task,
+    env: { ...moto.env, ...env },
+  }).exited;
   if (code !== 0) throw new Error(stderr);
   const lines = stdout.trim().split('\n');
   const { statusCode, body, headers } = JSON.parse(lines.pop() ?? '');
@@ -94,7 +97,11 @@ test('the zip signs through KMS and audits to DynamoDB, and with the table gone 
 
 test("the zip runs on GoBless's variables, with an RSA key", async () => {
   const ca = await createCa('RSA_2048');
-  const env = { GOBLESS_CA_KMS_KEY_ID: ca.KeyId, GOBLESS_CA_SIGNER_TYPE: 'kms', GOBLESS_CA_DYNAMODB_TABLE: await createTable('gobless') };
+  const env = {
+    GOBLESS_CA_KMS_KEY_ID: ca.KeyId,
+    GOBLESS_CA_SIGNER_TYPE: 'kms',
+    GOBLESS_CA_DYNAMODB_TABLE: await createTable('gobless'),
+  };
   const body = { public_key, cert_type: 'user', principals: ['alice'], ttl_seconds: 60 };
   expect(isSshSignedBy((await invoke(restEvent(alice, body), env)).certificate(), ca.publicKey)).toBe(true);
 });
@@ -121,7 +128,10 @@ test("the zip signs with BLESS's encrypted PEM only after the opt-in, and warns"
 
   await runPeer('ssh-keygen', ['-p', '-P', password, '-N', '', '-f', path]);
   const plain = { ...allowed, bless_ca_ca_private_key: deflateSync(readFileSync(path)).toString('base64') };
-  expect(await invoke(event, plain)).toMatchObject({ statusCode: 502, log: expect.stringContaining('is not encrypted') });
+  expect(await invoke(event, plain)).toMatchObject({
+    statusCode: 502,
+    log: expect.stringContaining('is not encrypted'),
+  });
 });
 
 const BOTOCORE = `
@@ -138,21 +148,24 @@ auth = SigV4Auth(Credentials('testing', 'testing', 'session'), 'execute-api', 'e
 request.headers['x-amz-content-sha256'] = auth.payload(request)
 print(auth.signature(auth.string_to_sign(request, auth.canonical_request(request)), request))`;
 
-test.each(['/ssh/sign', '/my%20stage/ssh/sign?b=2&a=x%20y&a=1'])('botocore agrees with our SigV4 for %s', async (path) => {
-  const url = new URL(path, 'https://abc.execute-api.eu-west-1.amazonaws.com');
-  const request = { method: 'POST', url, headers: { 'content-type': 'application/json' }, body: '{"a":"é"}' };
-  const headers = await signGatewayRequest(request, { credentials: { ...credentials, sessionToken: 'session' } });
-  const python = join(dirname(findPeer('moto_server')), 'python');
-  const signatureOf = async (body: string) => {
-    const input = JSON.stringify({ url, headers, body });
-    const { code, stdout, stderr } = await startProgram(python, ['-c', BOTOCORE], { input }).exited;
-    if (code !== 0) throw new Error(stderr);
-    return `Signature=${stdout.trim()}`;
-  };
-  expect(headers['x-amz-security-token']).toBe('session');
-  expect(headers.authorization).toContain(await signatureOf(request.body));
-  expect(headers.authorization).not.toContain(await signatureOf('{}'));
-});
+test.each(['/ssh/sign', '/my%20stage/ssh/sign?b=2&a=x%20y&a=1'])(
+  'botocore agrees with our SigV4 for %s',
+  async (path) => {
+    const url = new URL(path, 'https://abc.execute-api.eu-west-1.amazonaws.com');
+    const request = { method: 'POST', url, headers: { 'content-type': 'application/json' }, body: '{"a":"é"}' };
+    const headers = await signGatewayRequest(request, { credentials: { ...credentials, sessionToken: 'session' } });
+    const python = join(dirname(findPeer('moto_server')), 'python');
+    const signatureOf = async (body: string) => {
+      const input = JSON.stringify({ url, headers, body });
+      const { code, stdout, stderr } = await startProgram(python, ['-c', BOTOCORE], { input }).exited;
+      if (code !== 0) throw new Error(stderr);
+      return `Signature=${stdout.trim()}`;
+    };
+    expect(headers['x-amz-security-token']).toBe('session');
+    expect(headers.authorization).toContain(await signatureOf(request.body));
+    expect(headers.authorization).not.toContain(await signatureOf('{}'));
+  },
+);
 
 test('the CloudFormation template passes cfn-lint', async () => {
   expect((await runPeer('cfn-lint', ['--include-checks', 'I', '--', 'deploy/aws/ssh-ca.yaml'])).stdout).toBe('');

@@ -36,7 +36,11 @@ function krlOf(ca: Signer, serials: bigint[], keyFingerprints: string[] = []): B
 const [ca, hostCa] = [newSigner(), newSigner('p256')];
 const authorities = plainTypes.map((type) => [type, newSigner(type)] as const);
 const [user, host] = [await keygen('user'), await keygen('host')];
-const hostIssued = await issue(hostCa, { type: 'host', publicKey: host.publicKey, principals: ['box.test'] }, Date.now());
+const hostIssued = await issue(
+  hostCa,
+  { type: 'host', publicKey: host.publicKey, principals: ['box.test'] },
+  Date.now(),
+);
 const sshd = await startSshd({
   userCaKeys: [ca, ...authorities.map(([, signer]) => signer)].map(publicLine).join('\n'),
   hostKey: host.path,
@@ -122,7 +126,9 @@ describe('ssh-keygen', () => {
     expect(stdout).toContain(sshFingerprint(publicKey));
     expect(stdout).toContain(`Serial: ${certificate.serial}`);
     expect(stdout).toContain('Valid: from 2029-12-31T23:58:00 to 2030-01-01T01:00:00');
-    expect(stdout).toMatch(/Principals:\s+a\s+b\s+Critical Options: \(none\)\s+Extensions:\s+login@example.com.*\s+permit-pty/);
+    expect(stdout).toMatch(
+      /Principals:\s+a\s+b\s+Critical Options: \(none\)\s+Extensions:\s+login@example.com.*\s+permit-pty/,
+    );
   });
 
   test.each(['ed25519', 'ecdsa', 'rsa'])('makes %s certificates, exports and proofs that we read', async (type) => {
@@ -138,7 +144,9 @@ describe('ssh-keygen', () => {
     const signing = ['-Y', 'sign', '-n', PROOF_NAMESPACE, '-f', `${own.path}-cert.pub`];
     const { stdout } = await runPeer('ssh-keygen', signing, { input: 'https://ca.test\n1000\n{}' });
     const proof = `1000.${stdout.replace(/-----.*-----|\n/g, '')}`;
-    expect(verifyHostProof(proof, [own.publicKey], { audience: 'https://ca.test', body: '{}', now: 1e6 }).serial).toBe(9n);
+    expect(verifyHostProof(proof, [own.publicKey], { audience: 'https://ca.test', body: '{}', now: 1e6 }).serial).toBe(
+      9n,
+    );
   });
 
   test('agrees with a KRL of 100,000 serials and 1,000 keys', async () => {

@@ -22,7 +22,11 @@ const issued = await issue(ca, { type: 'user', publicKey: key, principals: ['ali
 
 describe('the wire format', () => {
   test('what is written is read back, however long', () => {
-    const fields = [fc.uint8Array({ maxLength: 3000, size: 'max' }), fc.bigInt(0n, 2n ** 64n - 1n), fc.string()] as const;
+    const fields = [
+      fc.uint8Array({ maxLength: 3000, size: 'max' }),
+      fc.bigInt(0n, 2n ** 64n - 1n),
+      fc.string(),
+    ] as const;
     const property = fc.property(...fields, (bytes, number, text) => {
       const writer = new SshWriter().nested((inner) => inner.string(bytes).uint64(number)).string(text);
       const reader = new SshReader(writer.mpint(Buffer.from(bytes)).finish(), 'it');
@@ -32,7 +36,11 @@ describe('the wire format', () => {
         number,
         text,
       ]);
-      expect(reader.mpint().toString('hex')).toBe(Buffer.from(bytes).toString('hex').replace(/^(00)+/, ''));
+      expect(reader.mpint().toString('hex')).toBe(
+        Buffer.from(bytes)
+          .toString('hex')
+          .replace(/^(00)+/, ''),
+      );
       reader.end();
     });
     fc.assert(property, { ...seeded, numRuns: 100 });
@@ -83,10 +91,15 @@ describe('a public key as people save it', () => {
 
   test('a damaged key is refused, or is another key with that one encoding', () => {
     const blobs = [key, newKey('p256'), newSecurityKey('p256'), newSecurityKey('ed25519')].map(({ blob }) => blob);
-    const property = fc.property(fc.constantFrom(...blobs), fc.nat(), fc.integer({ min: 1, max: 255 }), (blob, at, by) => {
-      const damaged = flip(blob, at, by);
-      expect(orRefused(() => parseSshPublicKey(damaged).blob.equals(damaged))).not.toBe(false);
-    });
+    const property = fc.property(
+      fc.constantFrom(...blobs),
+      fc.nat(),
+      fc.integer({ min: 1, max: 255 }),
+      (blob, at, by) => {
+        const damaged = flip(blob, at, by);
+        expect(orRefused(() => parseSshPublicKey(damaged).blob.equals(damaged))).not.toBe(false);
+      },
+    );
     fc.assert(property, seeded);
   });
 });
@@ -132,7 +145,11 @@ describe('a KRL', () => {
 
 describe("a host's proof", async () => {
   const host = newSigner('p256');
-  const { certificate } = await issue(ca, { type: 'host', publicKey: sshKeyOf(host.publicKey), principals: ['a.test'] });
+  const { certificate } = await issue(ca, {
+    type: 'host',
+    publicKey: sshKeyOf(host.publicKey),
+    principals: ['a.test'],
+  });
   const context = { audience: 'https://ca.test', body: '{}', now: NOW };
   const proof = await createHostProof(host, certificate, context);
 
@@ -168,7 +185,7 @@ describe('a request body', () => {
     public_key_to_sign: line,
   };
 
-  test("of BLESS sets the source address, and its command is only a note", () => {
+  test('of BLESS sets the source address, and its command is only a note', () => {
     const decoded = decode({ ...bless, kmsauth_token: 'a-secret' });
     const request = { type: 'user', principals: ['alice', 'ubuntu'], sourceAddress: ['10.0.0.1', '10.1.0.0/16'] };
     expect(decoded).toMatchObject({ dialect: 'bless', request: { ...request, note: { command: 'uptime' } } });
@@ -199,7 +216,10 @@ describe('a request body', () => {
   });
 
   test('of any other JSON or text is malformed', () => {
-    const property = fc.property(fc.oneof(fc.json(), fc.string()), (text) => decodeSshRequest(text).kind === 'malformed');
+    const property = fc.property(
+      fc.oneof(fc.json(), fc.string()),
+      (text) => decodeSshRequest(text).kind === 'malformed',
+    );
     fc.assert(property, seeded);
   });
 });

@@ -4,7 +4,7 @@ import { encodeSshTbs, isSshSignedBy, readSshCertificate } from '../../src/forma
 import { sshFingerprint, sshKeyOf } from '../../src/formats/ssh-public-key.ts';
 import type { SshRequest } from '../../src/formats/ssh-request.ts';
 import { SshReader } from '../../src/formats/ssh-wire.ts';
-import { createSshIssuer } from '../../src/issuers/ssh.ts';
+import type { createSshIssuer } from '../../src/issuers/ssh.ts';
 import { lintSsh } from '../../src/policy/ssh/lint.ts';
 import type { Signer } from '../../src/signers/signer.ts';
 import { grantFor, issue, NOW, newKey, newSigner, plainTypes, token } from './fixtures.ts';
@@ -25,7 +25,8 @@ test.each(plainTypes)('a %s CA signs what was granted', async (type) => {
 
 test('an RSA CA uses the strongest SHA-2 that its key allows, and never PSS', async () => {
   const rsa = newSigner('rsa');
-  const schemeOf = async (signer: Signer) => new SshReader((await issue(signer, request)).certificate.signature, 'it').text();
+  const schemeOf = async (signer: Signer) =>
+    new SshReader((await issue(signer, request)).certificate.signature, 'it').text();
   expect(await schemeOf(rsa)).toBe('rsa-sha2-512');
   expect(await schemeOf({ ...rsa, algorithms: async () => ['rsa-sha256'] })).toBe('rsa-sha2-256');
   await expect(schemeOf({ ...rsa, algorithms: async () => ['rsa-pss-sha256'] })).rejects.toThrow('SSH needs');
@@ -56,7 +57,10 @@ test.each([
 
 test('only policy can make a grant', async () => {
   // @ts-expect-error A look-alike lacks the private field.
-  const lookAlike: Parameters<ReturnType<typeof createSshIssuer>['issue']>[0] = { kind: 'approved', terms: grantFor(request).terms };
+  const lookAlike: Parameters<ReturnType<typeof createSshIssuer>['issue']>[0] = {
+    kind: 'approved',
+    terms: grantFor(request).terms,
+  };
   expect(Object.isFrozen(lookAlike.terms)).toBe(true);
 });
 

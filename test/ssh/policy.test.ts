@@ -68,7 +68,8 @@ const role = (name: string, session: string) => aws(`arn:aws:sts::${ACCOUNT}:ass
 const oidc = (provider: string, claims: Record<string, unknown>): SshCaller => ({ kind: 'oidc', provider, claims });
 const staff = (claims: object) =>
   oidc('corp', { iss: 'https://id.test', sub: '1', email: 'alice@corp.test', email_verified: true, ...claims });
-const job = (claims = {}) => oidc('ci', { iss: 'https://ci.test', sub: 'j', owner: 'acme', ref: 'refs/tags/v1', ...claims });
+const job = (claims = {}) =>
+  oidc('ci', { iss: 'https://ci.test', sub: 'j', owner: 'acme', ref: 'refs/tags/v1', ...claims });
 const machine = (profile: string, name: string): SshCaller => ({ kind: 'client-certificate', profile, name });
 const alice = user('alice');
 const INSTANCE = 'i-0123456789abcdef0';
@@ -91,7 +92,12 @@ test.each<[string, SshCaller, string[], string]>([
   ['another account is not trusted', aws('arn:aws:iam::999999999999:user/alice'), ['alice'], 'caller_untrusted'],
   ['another partition is not trusted', aws(`arn:aws-cn:iam::${ACCOUNT}:user/alice`), ['alice'], 'caller_untrusted'],
   ['a chosen session name is no name', role('dev', 'alice'), ['alice'], 'principal_not_allowed'],
-  ['a federated name is no name', aws(`arn:aws:sts::${ACCOUNT}:federated-user/alice`), ['alice'], 'principal_not_allowed'],
+  [
+    'a federated name is no name',
+    aws(`arn:aws:sts::${ACCOUNT}:federated-user/alice`),
+    ['alice'],
+    'principal_not_allowed',
+  ],
   ["a listed role's session name is one", role('AWSReservedSSO_Staff_0a1b', 'alice'), ['alice'], 'approved'],
   ['a role is matched without its path', role('Ops', 'x'), ['ubuntu', 'root'], 'approved'],
   ['a user called like the role is not it', user('Ops'), ['ubuntu'], 'principal_not_allowed'],
@@ -215,7 +221,8 @@ test.each<[Partial<SshRequest>, string, string]>([
 });
 
 test('a host certificate takes no options', () => {
-  const ask = (more: Partial<SshRequest>) => decide(token([], ['a.test']), { type: 'host', principals: ['a.test'], ...more });
+  const ask = (more: Partial<SshRequest>) =>
+    decide(token([], ['a.test']), { type: 'host', principals: ['a.test'], ...more });
   expect(ask({ forceCommand: 'id' }).code).toBe('force_command_refused');
   expect(ask({ sourceAddress: ['::1'] }).code).toBe('source_address_refused');
   expect(ask(extension('permit-pty')).code).toBe('extension_refused');
@@ -240,7 +247,10 @@ test("a grant's limits go into the certificate, and cannot be asked away", () =>
 });
 
 test('keys and certificate types are limited', () => {
-  const pem = { publicKeyEncoding: { type: 'spki', format: 'pem' }, privateKeyEncoding: { type: 'pkcs8', format: 'pem' } } as const;
+  const pem = {
+    publicKeyEncoding: { type: 'spki', format: 'pem' },
+    privateKeyEncoding: { type: 'pkcs8', format: 'pem' },
+  } as const;
   const small = createPublicKey(generateKeyPairSync('rsa', { modulusLength: 1024, ...pem }).publicKey);
   expect(decide(alice, { publicKey: sshKeyOf(publicKeyOf(small)) }).code).toBe('key_refused');
   expect(decide(alice, {}, { ...base, key_types: ['sk-ed25519'] }).code).toBe('key_refused');
