@@ -1,7 +1,6 @@
-// What one Lambda instance keeps between requests. The AWS SDK is loaded here, when it is first needed.
+// What one Lambda instance keeps between requests. The settings' schema and the AWS SDK load when first needed.
 
 import type { AuditSink } from '../aws/dynamodb-audit.ts';
-import { loadLambdaSettings } from '../aws/settings.ts';
 import { usesPem } from '../aws/settings-checks.ts';
 import type { Placement } from '../aws/translation.ts';
 import type { Environment } from '../config/environment.ts';
@@ -21,6 +20,7 @@ export interface Deployment {
 export async function openDeployment(environment: Environment, functionArn: string): Promise<Deployment> {
   const home = environment.LAMBDA_TASK_ROOT ?? process.cwd();
   const placement = placementOf(functionArn);
+  const { loadLambdaSettings } = await import('../aws/settings.ts');
   const { ssh, warnings } = await loadLambdaSettings(home, environment, placement);
 
   async function openCaKey(type: SshCertificateType): Promise<Signer> {

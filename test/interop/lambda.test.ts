@@ -89,6 +89,9 @@ test('the zip signs through KMS and audits to DynamoDB, and with the table gone 
     ttl_seconds: { N: '3600' },
   });
 
+  const malformed = await invoke(httpEvent(alice, { public_key, ttl: 5 }), env);
+  expect(malformed).toMatchObject({ statusCode: 400, body: expect.stringContaining('Unrecognized key') });
+
   await dynamoDb.send(new DeleteTableCommand({ TableName }));
   const refused = await invoke(httpEvent(alice, { public_key }), env);
   expect(refused.statusCode).toBe(503);
