@@ -93,15 +93,23 @@ function ed25519Weakness(point: Buffer): string | undefined {
   return isQuadraticResidue(u * v, p) ? undefined : 'the Ed25519 key is not a point on the curve';
 }
 
-/** Euler's criterion. */
+/** By the Jacobi symbol, which needs no exponentiation. */
 function isQuadraticResidue(n: bigint, prime: bigint): boolean {
-  let result = 1n;
-  let base = n % prime;
-  for (let exponent = prime >> 1n; exponent > 0n; exponent >>= 1n) {
-    if (exponent & 1n) result = (result * base) % prime;
-    base = (base * base) % prime;
+  let a = n % prime;
+  let b = prime;
+  let lowB = Number(BigInt.asUintN(3, b));
+  let isResidue = true;
+  while (a !== 0n) {
+    let lowA = Number(BigInt.asUintN(3, a));
+    while (lowA % 2 === 0) {
+      a >>= 1n;
+      lowA = Number(BigInt.asUintN(3, a));
+      if (lowB === 3 || lowB === 5) isResidue = !isResidue;
+    }
+    if (lowA % 4 === 3 && lowB % 4 === 3) isResidue = !isResidue;
+    [a, b, lowB] = [b % a, a, lowA];
   }
-  return result === 1n;
+  return b === 1n && isResidue;
 }
 
 function primesBelow(limit: number): number[] {
