@@ -37,7 +37,7 @@ function refusalLimits({ endpoint, account, address }: Call): Limit[] {
   const max = endpoint.config.limits.refusals_per_hour;
   const byAddress = { key: refusalsKey(networkOf(address)), max: 10 * max, what: 'refused requests from this address' };
   if (!account) return [byAddress];
-  return [{ key: refusalsKey(account.id), max, what: 'refused requests by this account' }, byAddress];
+  return [{ key: refusalsKey(`acme:${account.id}`), max, what: 'refused requests by this account' }, byAddress];
 }
 
 /** Counts one event, and undoes the whole transaction if that is one too many. */

@@ -17,6 +17,8 @@ import { errorUrn, problemOfRefusal } from './problem.ts';
 export interface OrderState {
   status: 'pending' | 'ready' | 'processing' | 'valid' | 'invalid';
   error?: object;
+  /** It waits for a person, so there is no point in asking every second. */
+  held?: boolean;
 }
 
 const idsSchema = z.array(z.string());
@@ -50,13 +52,13 @@ export async function stateOfOrder({ store, clock }: Endpoint, order: OrderRow):
   if (!outcome) return invalid('malformed', 'the order is too old, and its result is no longer kept');
   const refusal = refusalOf(outcome);
   if (refusal) return { status: 'invalid', error: problemOfRefusal(refusal) };
-  return { status: outcome.status === 'issued' ? 'valid' : 'processing' };
+  return { status: outcome.status === 'issued' ? 'valid' : 'processing', held: outcome.status === 'waiting' };
 }
 
-export function orderReply({ urls }: Endpoint, order: OrderRow, { status, error }: OrderState): Reply {
+export function orderReply({ urls }: Endpoint, order: OrderRow, { status, error, held }: OrderState): Reply {
   const location = urls.order(order.id);
   return {
-    headers: status === 'processing' ? { location, 'retry-after': '1' } : { location },
+    headers: status === 'processing' ? { location, 'retry-after': held ? '10' : '1' } : { location },
     body: {
       status,
       expires: timestamp(order.expiresAt),

@@ -68,22 +68,20 @@ export function notFound(what: string): Problem {
   return new Problem('malformed', `there is no such ${what}`, { status: 404 });
 }
 
-const refusalTypes: Record<Refusal['code'], ProblemType> = {
+const refusalTypes: Partial<Record<Refusal['code'], ProblemType>> = {
   name_refused: 'rejectedIdentifier',
   key_refused: 'badCSR',
   csr_refused: 'badCSR',
   lifetime_refused: 'malformed',
   template_refused: 'invalidProfile',
-  access_refused: 'unauthorized',
   caa_refused: 'caa',
   hook_refused: 'rejectedIdentifier',
   hook_failed: 'serverInternal',
-  evidence_refused: 'unauthorized',
   issuance_failed: 'serverInternal',
 };
 
 export function problemOfRefusal({ code, detail, names }: Refusal): Problem {
-  const type = refusalTypes[code];
+  const type = refusalTypes[code] ?? 'unauthorized';
   const subproblems = names?.map(({ name, detail }) => ({ type, detail, identifier: parseName(name) }));
   return new Problem(type, detail, { subproblems });
 }

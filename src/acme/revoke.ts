@@ -33,13 +33,13 @@ export async function revokeCertificate(call: Call): Promise<Reply> {
   if (!standing) throw await refuseRevocation(call, row, actor);
 
   const speaksForKey = standing !== 'controls the names';
-  const jobId = await call.write((tx) => recordRevocation(tx, row, { reason, actor, speaksForKey, traceId }, now));
-  if (!jobId) throw new Problem('alreadyRevoked', 'the certificate is already revoked');
+  const recorded = await call.write((tx) => recordRevocation(tx, row, { reason, actor, speaksForKey, traceId }, now));
+  if (!recorded) throw new Problem('alreadyRevoked', 'the certificate is already revoked');
   endpoint.log.info(
     { event: 'certificate_revoked', request_id: traceId, actor, serial: row.serial, reason },
     'certificate revoked',
   );
-  await awaitJob(endpoint.store, jobId, WAIT_MS);
+  if (recorded.jobId) await awaitJob(endpoint.store, recorded.jobId, WAIT_MS);
   return {};
 }
 
@@ -56,6 +56,8 @@ async function findExactly({ endpoint }: Call, der: Buffer): Promise<Certificate
 async function standingOf({ endpoint, account, key, now }: Call, row: CertificateRow, actor: string) {
   if (!account) return keyHash(key) === row.keyHash ? 'holds the key' : undefined;
   if (row.requester === actor) return 'ordered it';
+  // A device's certificate stands for its subject, which no challenge proves.
+  if (row.subject !== null) return undefined;
   const names = row.names.split(' ');
   const proofs = await validAuthorizations(endpoint.store, {
     accountId: account.id,

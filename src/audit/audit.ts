@@ -1,7 +1,6 @@
 import { z } from 'zod';
 import { parseJson } from '../formats/json.ts';
 import { timestamp } from '../formats/text.ts';
-import type { Refusal } from '../policy/refusal.ts';
 import { idAt, newId } from '../store/ids.ts';
 import type { AuditRow } from '../store/schema.ts';
 import { insertInto, paged, selectAdHoc } from '../store/statement.ts';
@@ -19,6 +18,11 @@ export const auditEvents = [
   'certificate_issued',
   'certificate_revoked',
   'request_refused',
+  'request_held',
+  'request_approved',
+  'request_rejected',
+  'key_barred',
+  'ssh_ca_published',
   'revocation_refused',
   'validation_failed',
   'account_key_changed',
@@ -35,7 +39,7 @@ export interface AuditEvent {
   actor: string;
   profile: string | null;
   serial?: string;
-  detail: Record<string, string | number | boolean | string[] | null | undefined>;
+  detail: Record<string, string | number | boolean | object | null | undefined>;
 }
 
 export const SELF = 'keyward';
@@ -48,7 +52,12 @@ export async function audit(tx: Transaction, now: number, record: AuditEvent): P
   await insertAudit(tx, { id: newId(now), at: now, event, actor, profile, serial, detail: JSON.stringify(detail) });
 }
 
-export function refusalEvent(actor: string, profile: string | null, refusal: Refusal, more: AuditEvent['detail']) {
+export function refusalEvent(
+  actor: string,
+  profile: string | null,
+  refusal: { code: string; detail: string },
+  more: AuditEvent['detail'],
+) {
   const detail = { code: refusal.code, reason: refusal.detail, ...more };
   return { event: 'request_refused', actor, profile, detail } satisfies AuditEvent;
 }

@@ -1,6 +1,7 @@
 // What the Lambda needs of `[ssh]`, beyond what every deployment does.
-import type { Complain } from '../config/config.ts';
+
 import type { SshSettings } from '../config/ssh-schema.ts';
+import type { Complain } from '../config/values.ts';
 
 export function usesPem({ pem }: SshSettings): boolean {
   return pem.key_file !== undefined || pem.key_base64 !== undefined;

@@ -6,10 +6,12 @@ export function addCredentialCommands(program: Command): void {
   credential
     .command('create')
     .description('make a credential, and print its secret this one time')
-    .requiredOption('--kind <kind>', 'eab, for ACME external account binding')
+    .requiredOption('--kind <kind>', 'eab (ACME external account binding), cmp (a shared secret) or token (SSH)')
     .requiredOption('--name <name>', 'who or what it is for')
     .option('--profile <name>', 'the one profile where it works')
     .option('--allow <pattern>', 'narrow it to these names; repeatable', collect)
+    .option('--ssh-user <name>', 'for a token: a user name that it may have; repeatable', collect)
+    .option('--ssh-host <pattern>', 'for a token: host names that it may have; repeatable', collect)
     .option('--expires <duration>', 'how long it can be used to enrol, such as 7d (default: until revoked)')
     .option('--single-use', 'let it enrol only once')
     .action(action(() => import('./commands/credential-create.ts')));

@@ -7,6 +7,7 @@ import { action, collect } from './action.ts';
 import { addCaCommands, keyOptions } from './ca-commands.ts';
 import { addCertCommands } from './cert-commands.ts';
 import { addDbCommands } from './db-commands.ts';
+import { addRequestCommands } from './request-commands.ts';
 
 export function createProgram(): Command {
   const program = new Command('keyward')
@@ -64,6 +65,7 @@ export function createProgram(): Command {
   addCredentialCommands(program);
   addAccountCommands(program);
   addPolicyCommands(program);
+  addRequestCommands(program);
   addCaCommands(program);
   addDbCommands(program);
   return program;

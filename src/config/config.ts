@@ -5,6 +5,7 @@ import type { Policy, Template } from '../policy/rules.ts';
 import { isLocal, resolveIssuer } from './issuers.ts';
 import type { Paths } from './paths.ts';
 import type { Settings } from './schema.ts';
+import { checkSsh } from './ssh-checks.ts';
 import { type Complain, formatAddress, hostOf } from './values.ts';
 
 export type Profile = Settings['profiles'][string] & { name: string; policy: Policy };
@@ -70,6 +71,12 @@ export function resolveConfig(settings: Settings, paths: Paths, complain: Compla
     }
     const hook = profile.hook && resolveHook(profile.hook, paths, complainHere);
     profiles.set(name, { ...profile, name, hook, policy: resolvePolicy(profile, settings, complainHere) });
+  }
+  checkSsh(settings.ssh, complain);
+  const { profile: sshProfile, client_certificate_profiles } = settings.ssh;
+  for (const [key, names] of Object.entries({ profile: sshProfile ? [sshProfile] : [], client_certificate_profiles })) {
+    for (const name of names.filter((each) => !profiles.has(each)))
+      complain(['ssh', key], `there is no [profiles.${name}]`);
   }
   if (profiles.size === 0) complain(['profiles'], 'there is no profile; add [profiles.default] with an allow list');
   const allow_loopback = settings.validation.allow_loopback ?? isLoopbackHost(hostOf(server.url));

@@ -4,9 +4,8 @@ import { z } from 'zod';
 import { challengeTypes } from '../formats/acme.ts';
 import { DAY, HOUR, MINUTE, SECOND } from '../formats/duration.ts';
 import { issuerSchema } from './issuers.ts';
+import { sshSchema } from './ssh-schema.ts';
 import * as v from './values.ts';
-
-const named = <T extends z.ZodType>(item: T) => z.record(v.label, item, 'write tables under [headings]').default({});
 
 export const keyTypes = ['rsa', 'p256', 'p384', 'p521', 'ed25519'] as const;
 
@@ -176,6 +175,10 @@ const profile = v.table({
     .duration(MINUTE, 30 * DAY)
     .prefault('24h')
     .describe('How long a proof of control can be used.'),
+  approval: z
+    .union([v.flag, v.list(v.pattern)], 'write true, false, or a list of name patterns')
+    .default(false)
+    .describe('Whether requests wait for an operator: true, or only those with a name that these patterns touch.'),
   require_eab: v.flag.default(false).describe('Whether an ACME account needs an EAB credential.'),
   eab_skips_challenges: v.flag
     .default(false)
@@ -202,9 +205,10 @@ export const settingsSchema = v.table({
   ocsp: ocsp.prefault({}),
   limits: limits.prefault({}),
   retention: retention.prefault({}),
-  issuers: named(issuerSchema),
-  templates: named(template),
-  profiles: named(profile),
+  ssh: sshSchema.prefault({}),
+  issuers: v.named(issuerSchema),
+  templates: v.named(template),
+  profiles: v.named(profile),
 });
 
 export type Settings = z.infer<typeof settingsSchema>;

@@ -2,8 +2,8 @@
 import type { AwsPrincipal } from '../formats/aws-arn.ts';
 import { formatDuration } from '../formats/duration.ts';
 import type { Audience } from '../policy/ssh/rules.ts';
-import type { Complain } from './config.ts';
 import type { SshSettings } from './ssh-schema.ts';
+import type { Complain } from './values.ts';
 
 /** Paths start at `ssh`. */
 export function checkSsh(ssh: SshSettings, complain: Complain): void {

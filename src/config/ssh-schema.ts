@@ -1,4 +1,5 @@
 // The `[ssh]` table. What it parses to is an `SshPolicy`, with the keys and the Lambda's settings beside it.
+
 import { z } from 'zod';
 import { parseAwsPrincipal } from '../formats/aws-arn.ts';
 import { DAY, HOUR, parseDuration, SECOND } from '../formats/duration.ts';
@@ -6,17 +7,7 @@ import { sshKeyTypes } from '../formats/ssh-public-key.ts';
 import { OPTION_VALUE, OPTION_VALUE_FORM, parseSourceRange } from '../policy/ssh/options.ts';
 import { principalFault } from '../policy/ssh/principals.ts';
 import * as v from './values.ts';
-
-const table = <T extends z.ZodRawShape>(shape: T) => z.strictObject(shape, 'write a table, under a [heading]');
-const named = <T extends z.ZodType>(item: T) => z.record(v.label, item, 'write tables under [headings]').default({});
-
-function parsed<T>(parse: (text: string) => T | undefined, expected: string) {
-  return z.string(expected).transform((text, context) => {
-    const value = parse(text);
-    if (value === undefined) context.issues.push({ code: 'custom', message: expected, input: text });
-    return value ?? z.NEVER;
-  });
-}
+import { named, parsed, table } from './values.ts';
 
 const matching = (form: RegExp, expected: string) => z.string(expected).regex(form, expected);
 const isUserName = (text: string) => principalFault('user', text) === undefined;
@@ -202,8 +193,11 @@ const pem = table({
 const caKeys = (type: string) =>
   v
     .list(v.text)
+    .min(1, 'list at least one key, or remove the line')
     .optional()
-    .describe(`Key URIs of the ${type} CA. The first signs. The others stay published, for a rotation.`);
+    .describe(
+      `Key URIs of the ${type} CA. The first signs. The others stay published, for a rotation. Default: the key that first run made.`,
+    );
 
 export const sshSchema = table({
   user_ca_keys: caKeys('user'),
@@ -219,6 +213,10 @@ export const sshSchema = table({
     .describe('The types of subject key that are certified.'),
   min_rsa_bits: v.count(2048, 8192).default(2048).describe('The smallest RSA subject key.'),
   client_certificate_profiles: v.list(v.label).default([]).describe('Profiles whose certificates identify a caller.'),
+  profile: v.label
+    .optional()
+    .describe('The profile whose approval and address rules apply to callers without a token. Default: the first.'),
+  approval: v.list(userGlob).default([]).describe('User names whose certificates wait for an operator.'),
   user: user.prefault({}),
   host: host.prefault({}),
   aws: aws.prefault({}),

@@ -31,6 +31,11 @@ allow = [${patterns.map((pattern) => `"${pattern}"`).join(', ')}]
 # deny = ["vault.internal"]
 # wildcards = true
 # lifetime = "90d"
+# approval = true
+
+[ssh.host]
+# The names that SSH host certificates may have. A token narrows them further.
+allow = [${patterns.map((pattern) => `"${pattern}"`).join(', ')}]
 `;
 }
 

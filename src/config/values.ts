@@ -12,7 +12,7 @@ export interface Address {
 }
 
 /** Text that `parse` turns into a value. It throws with its own message, or returns nothing to get `expected`. */
-function parsed<T>(parse: (text: string) => T | undefined, expected: string) {
+export function parsed<T>(parse: (text: string) => T | undefined, expected: string) {
   return z.string(expected).transform((text, context) => {
     let message = expected;
     try {
@@ -105,3 +105,6 @@ export const dnsName = parsed(
 
 /** Records a mistake that shows only when two settings are compared. */
 export type Complain = (path: string[], message: string) => void;
+
+export const named = <T extends z.ZodType>(item: T) =>
+  z.record(label, item, 'write tables under [headings]').default({});

@@ -1,6 +1,13 @@
 // OpenSSH's PROTOCOL.certkeys.
+
 import { SECOND } from './duration.ts';
-import { CERTIFICATE_SUFFIX, readSshBlob, readSshKeyFields, type SshPublicKey } from './ssh-public-key.ts';
+import {
+  CERTIFICATE_SUFFIX,
+  formatSshLine,
+  readSshBlob,
+  readSshKeyFields,
+  type SshPublicKey,
+} from './ssh-public-key.ts';
 import { verifySsh } from './ssh-signature.ts';
 import { SshReader, SshWriter } from './ssh-wire.ts';
 
@@ -157,4 +164,9 @@ function readCaKey(reader: SshReader): Buffer {
   // The reserved field comes first, and is to be ignored.
   reader.string();
   return reader.string();
+}
+
+/** What goes in a `*-cert.pub` file. A blob starts with the name of its type. */
+export function certificateLine(blob: Buffer): string {
+  return formatSshLine({ name: new SshReader(blob, 'the SSH certificate').text(), blob });
 }

@@ -1,6 +1,7 @@
 // "Turn this SSH grant into a certificate", for the worker and the Lambda alike.
-import { randomBytes } from 'node:crypto';
+
 import { KeywardError } from '../errors.ts';
+import { randomPublicBytes } from '../formats/random.ts';
 import {
   certificateName,
   encodeSshCertificate,
@@ -13,7 +14,8 @@ import { keyWeakness } from '../policy/keys.ts';
 import type { SshGrant } from '../policy/ssh/decide.ts';
 import { lintSsh } from '../policy/ssh/lint.ts';
 import type { Signer } from '../signers/signer.ts';
-import { LINT_FAILED } from './issuer.ts';
+
+export const LINT_FAILED = 'lint_failed';
 
 export interface SshIssued {
   kind: 'issued';
@@ -41,7 +43,7 @@ export function createSshIssuer(signer: Signer): SshIssuer {
 
 async function issue(grant: SshGrant, requestId: string, signer: Signer, ca: SshPublicKey): Promise<SshIssued> {
   const { actor, publicKey, type, principals, validAfter, validBefore, criticalOptions, extensions } = grant.terms;
-  const random = randomBytes(NONCE_BYTES + 8);
+  const random = randomPublicBytes(NONCE_BYTES + 8);
   const content = {
     nonce: random.subarray(0, NONCE_BYTES),
     // 62 random bits under a set one: never zero, and within a signed 64-bit integer.

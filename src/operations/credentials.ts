@@ -3,6 +3,7 @@ import { audit } from '../audit/audit.ts';
 import { KeywardError } from '../errors.ts';
 import { printable, quote, timestamp } from '../formats/text.ts';
 import { parsePattern } from '../policy/patterns.ts';
+import { principalFault } from '../policy/ssh/principals.ts';
 import { readSealKey, seal, statements } from '../seals/seals.ts';
 import { secretBox } from '../secrets/secrets.ts';
 import { revokeAccountsOf } from '../store/accounts.ts';
@@ -10,6 +11,7 @@ import {
   credentialStatus,
   credentialsAfter,
   findCredential,
+  hashToken,
   insertCredential,
   markCredentialRevoked,
   type Scope,
@@ -20,13 +22,15 @@ import type { CredentialRow } from '../store/schema.ts';
 import { paged } from '../store/statement.ts';
 import { profileNamed, type Session } from './session.ts';
 
-export const credentialKinds = ['eab'] as const;
+export const credentialKinds = ['eab', 'cmp', 'token'] as const;
 
 export interface NewCredential {
   kind: CredentialRow['kind'];
   name: string;
   profile?: string;
   allow?: string[];
+  sshUser?: string[];
+  sshHost?: string[];
   lifetime?: number;
   singleUse?: boolean;
 }
@@ -51,6 +55,21 @@ function newSecret(): string {
   return secret.startsWith('-') ? newSecret() : secret;
 }
 
+function scopeFor({ kind, allow = [], sshUser: users = [], sshHost: hosts = [] }: NewCredential): Scope {
+  const misuse = (message: string) => new KeywardError('option_invalid', message);
+  const patterns = (texts: string[]) => texts.map((text) => parsePattern(text).text);
+  if (kind !== 'token') {
+    if (users.length + hosts.length > 0) throw misuse('only a token gives SSH users or hosts');
+    return { allow: patterns(allow) };
+  }
+  if (allow.length > 0) throw misuse('a token is for SSH, so give it --ssh-user or --ssh-host, not --allow');
+  if (users.length + hosts.length === 0)
+    throw misuse('a token must name its principals, with --ssh-user or --ssh-host');
+  const wrong = users.find((name) => principalFault('user', name) !== undefined);
+  if (wrong !== undefined) throw misuse(`${quote(wrong)} cannot be an SSH user: ${principalFault('user', wrong)}`);
+  return { allow: [], ssh_users: [...new Set(users)], ssh_hosts: patterns(hosts) };
+}
+
 /** The secret is returned here, and never again. */
 export async function createCredential({ config, store, clock, actor }: Session, wanted: NewCredential) {
   const { kind, name, lifetime } = wanted;
@@ -61,7 +80,7 @@ export async function createCredential({ config, store, clock, actor }: Session,
     );
   }
   const profile = profileNamed(config, wanted.profile).name;
-  const scope: Scope = { allow: (wanted.allow ?? []).map((text) => parsePattern(text).text) };
+  const scope = scopeFor(wanted);
   const now = clock();
   const id = newId(now);
   const secret = newSecret();
@@ -71,7 +90,10 @@ export async function createCredential({ config, store, clock, actor }: Session,
     name,
     profile,
     scope: JSON.stringify(scope),
-    secret: secretBox(config.paths, 'acme').encrypt(secret, id),
+    secret:
+      kind === 'token'
+        ? hashToken(secret)
+        : secretBox(config.paths, kind === 'eab' ? 'acme' : kind).encrypt(secret, id),
     singleUse: wanted.singleUse ? 1 : 0,
     expiresAt: lifetime === undefined ? null : now + lifetime,
   };

@@ -6,9 +6,11 @@ import {
   type CertificateFilter,
   type CertificateSummary,
   certificatesWithSerial,
+  findCertificate,
   searchCertificates,
   statusOf,
 } from '../store/certificates.ts';
+import { ID_PATTERN } from '../store/ids.ts';
 import type { CertificateRow } from '../store/schema.ts';
 import type { Session } from './session.ts';
 
@@ -17,8 +19,10 @@ export type CertificateListing = ReturnType<typeof listingOf>;
 export function listingOf(row: CertificateSummary, now: number) {
   return {
     serial: row.serial,
+    id: row.id,
     status: statusOf(row, now),
     names: row.names === '' ? [] : row.names.split(' '),
+    subject: row.subject,
     not_before: timestamp(row.notBefore),
     not_after: timestamp(row.notAfter),
     profile: row.profile,
@@ -40,7 +44,18 @@ export async function* listCertificates({ store, clock }: Session, filter: Certi
 
 export async function certificateBySerial({ store }: Session, text: string): Promise<CertificateRow> {
   const serial = parseSerial(text);
-  const [row] = await certificatesWithSerial(store, { serial });
-  if (row) return row;
+  // sshd and ssh-keygen print a serial in decimal, and ours all have 19 digits.
+  const spellings = /^\d{19}$/.test(text) ? [BigInt(text).toString(16), serial] : [serial];
+  for (const spelling of spellings) {
+    const rows = (await certificatesWithSerial(store, { serial: spelling })).filter(({ concealed }) => concealed === 0);
+    if (rows.length > 1)
+      throw new KeywardError(
+        'serial_ambiguous',
+        `several CAs have issued the serial ${serial}; give the certificate's id`,
+      );
+    if (rows[0]) return rows[0];
+  }
+  const row = ID_PATTERN.test(text) ? await findCertificate(store, { id: text }) : undefined;
+  if (row?.concealed === 0) return row;
   throw new KeywardError('certificate_unknown', `no certificate has the serial ${serial}; see \`keyward cert list\``);
 }

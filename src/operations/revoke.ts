@@ -2,12 +2,21 @@ import { audit } from '../audit/audit.ts';
 import { KeywardError } from '../errors.ts';
 import { type RevocationReason, revocationReasons } from '../formats/crl.ts';
 import { canonicalJwk, thumbprint } from '../formats/jws.ts';
+import { keyHash } from '../formats/keys.ts';
+import { parseSshCertificate } from '../formats/ssh-certificate.ts';
+import { type SshPublicKey, sshFingerprint, sshKeyOf } from '../formats/ssh-public-key.ts';
 import { parseCertificate } from '../formats/x509.ts';
 import { revokeAccountsWithKey } from '../store/accounts.ts';
 import { countRevocation, findAuthority } from '../store/authorities.ts';
-import { blockKey, markRevoked, setRevocationReason } from '../store/certificates.ts';
+import {
+  blockKey,
+  type CertificateSummary,
+  certificateBytes,
+  markRevoked,
+  setRevocationReason,
+} from '../store/certificates.ts';
 import { awaitJob, enqueue, findJob } from '../store/jobs.ts';
-import type { CertificateRow } from '../store/schema.ts';
+import { touchKrl } from '../store/ssh.ts';
 import type { Transaction } from '../store/store.ts';
 import { certificateBySerial } from './inventory.ts';
 import { hasWorker, type Session } from './session.ts';
@@ -30,30 +39,56 @@ export interface Revocation {
   traceId?: string;
 }
 
+/** A compromised key gets no certificate by any protocol, runs no account, and is listed in the KRL. */
+export async function barKey(tx: Transaction, sshKey: SshPublicKey, now: number): Promise<boolean> {
+  if (!(await blockKey(tx, { keyHash: keyHash(sshKey.key), sshFingerprint: sshFingerprint(sshKey) }))) return false;
+  await revokeAccountsWithKey(tx, { thumbprint: thumbprint(canonicalJwk(sshKey.key)) });
+  await touchKrl(tx, now);
+  return true;
+}
+
+async function barKeyOf(tx: Transaction, id: string, now: number): Promise<boolean> {
+  const row = await certificateBytes(tx, { id });
+  if (!row) return false;
+  return barKey(
+    tx,
+    row.protocol === 'ssh' ? parseSshCertificate(row.der).publicKey : sshKeyOf(parseCertificate(row.der).publicKey),
+    now,
+  );
+}
+
 /**
- * Every protocol revokes through here. It needs no key, so it holds even while no worker runs. Returns the job that
- * will publish it, or nothing if there was nothing new to say.
+ * Every protocol revokes through here. It needs no key, so it holds even while no worker runs. Returns nothing if
+ * there was nothing new to say, and otherwise the job that will publish it, which SSH does not need.
  */
-export async function recordRevocation(tx: Transaction, row: CertificateRow, revocation: Revocation, now: number) {
+export async function recordRevocation(
+  tx: Transaction,
+  row: CertificateSummary,
+  revocation: Revocation,
+  now: number,
+): Promise<{ jobId?: string } | undefined> {
   const { reason, actor, speaksForKey, traceId } = revocation;
-  const change = { id: row.id, now, reason: revocationReasons[reason] };
+  const { id, serial, profile, authorityId } = row;
+  const change = { id, now, reason: revocationReasons[reason] };
   const compromised = reason === 'keyCompromise' && speaksForKey;
   const revoked = await markRevoked(tx, change);
   // A compromise that comes to light after a revocation must still be recorded.
   const reasonChanged = compromised && (await setRevocationReason(tx, change));
-  const blocked = compromised && (await blockKey(tx, { keyHash: row.keyHash, serial: row.serial }));
-  if (!revoked && !reasonChanged && !blocked) return undefined;
+  const barred = compromised && (await barKeyOf(tx, id, now));
+  if (!revoked && !reasonChanged && !barred) return undefined;
 
-  const detail = { reason, names: row.names.split(' '), ca: row.authorityId };
-  await audit(tx, now, { event: 'certificate_revoked', actor, profile: row.profile, serial: row.serial, detail });
-  if (blocked)
-    await revokeAccountsWithKey(tx, { thumbprint: thumbprint(canonicalJwk(parseCertificate(row.der).publicKey)) });
-  const authority = await findAuthority(tx, { id: row.authorityId });
-  if (authority?.status === 'outside') {
-    return enqueue(tx, { kind: 'forward-revocation', subject: row.id, resource: row.authorityId, traceId }, now);
+  const detail = { reason, names: row.names.split(' '), ca: authorityId };
+  await audit(tx, now, { event: 'certificate_revoked', actor, profile, serial, detail });
+  if (row.protocol === 'ssh') {
+    await touchKrl(tx, now);
+    return {};
   }
-  await countRevocation(tx, { id: row.authorityId });
-  return enqueue(tx, { kind: 'publish-crl', subject: row.authorityId, resource: row.authorityId, traceId }, now);
+  const outside = (await findAuthority(tx, { id: authorityId }))?.status === 'outside';
+  if (!outside) await countRevocation(tx, { id: authorityId });
+  const job = outside
+    ? ({ kind: 'forward-revocation', subject: id } as const)
+    : ({ kind: 'publish-crl', subject: authorityId } as const);
+  return { jobId: await enqueue(tx, { ...job, resource: authorityId, traceId }, now) };
 }
 
 const PUBLISH_WAIT_MS = 5000;
@@ -62,10 +97,11 @@ const PUBLISH_WAIT_MS = 5000;
 export async function revokeCertificate(session: Session, serial: string, reason: Revocation['reason']) {
   const { store, clock, actor } = session;
   const row = await certificateBySerial(session, serial);
-  const jobId = await store.write((tx) => recordRevocation(tx, row, { reason, actor, speaksForKey: true }, clock()));
-  if (!jobId) throw new KeywardError('already_revoked', `the certificate ${row.serial} is already revoked`);
+  const recorded = await store.write((tx) => recordRevocation(tx, row, { reason, actor, speaksForKey: true }, clock()));
+  if (!recorded) throw new KeywardError('already_revoked', `the certificate ${row.serial} is already revoked`);
+  const { jobId } = recorded;
   const worker = await hasWorker(session);
-  if (worker) await awaitJob(store, jobId, PUBLISH_WAIT_MS);
-  const published = !(await findJob(store, { id: jobId }));
+  if (worker && jobId) await awaitJob(store, jobId, PUBLISH_WAIT_MS);
+  const published = !(jobId && (await findJob(store, { id: jobId })));
   return { certificate: await certificateBySerial(session, serial), published, worker };
 }

@@ -1,4 +1,5 @@
 import { z } from 'zod';
+import { sshRefusalCodes } from './ssh/refusal.ts';
 
 const refusalCodes = [
   'name_refused',
@@ -11,7 +12,10 @@ const refusalCodes = [
   'hook_refused',
   'hook_failed',
   'evidence_refused',
+  'rejected',
+  'request_expired',
   'issuance_failed',
+  ...sshRefusalCodes,
 ] as const;
 
 /** Why no certificate was issued. It is stored, audited, and rendered by each front in its own protocol. */

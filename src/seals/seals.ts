@@ -1,10 +1,10 @@
 // A row that grants something carries a MAC over what it grants. The acme, cmp and ssh roles can write rows but
 // cannot read these keys, so a row that they make, edit or copy grants nothing.
 
-import { createHmac, type KeyObject, timingSafeEqual } from 'node:crypto';
+import { createHmac, hash, type KeyObject, timingSafeEqual } from 'node:crypto';
 import { join } from 'node:path';
 import type { Paths } from '../config/paths.ts';
-import type { AuthorizationRow, CredentialRow, RequestRow } from '../store/schema.ts';
+import type { AuthorizationRow, CertificateRow, CredentialRow, RequestRow } from '../store/schema.ts';
 import { createSymmetricKey, readSymmetricKey } from '../symmetric-key.ts';
 
 /** Only the worker reads the first. Whoever acts for operators reads the second. */
@@ -17,7 +17,7 @@ export interface SealKey<H extends Holder> {
 }
 
 /** What a seal vouches for. The first field names the kind, so one kind of seal never passes for another. */
-interface Statement<H extends Holder> {
+export interface Statement<H extends Holder> {
   holder: H;
   fields: (string | number | null)[];
 }
@@ -32,6 +32,24 @@ export const statements = {
   }),
 
   intent: (id: string, state: string): Statement<'worker'> => ({ holder: 'worker', fields: ['intent', id, state] }),
+
+  certificate: ({
+    id,
+    protocol,
+    profile,
+    requester,
+    der,
+  }: Pick<CertificateRow, 'id' | 'protocol' | 'profile' | 'requester' | 'der'>): Statement<'worker'> => ({
+    holder: 'worker',
+    fields: ['certificate', id, protocol, profile, requester, hash('sha256', der, 'base64')],
+  }),
+
+  approval: (
+    row: Pick<RequestRow, 'id' | 'protocol' | 'profile' | 'summary' | 'heldAt' | 'expiresAt'>,
+  ): Statement<'operator'> => ({
+    holder: 'operator',
+    fields: ['approval', row.id, row.protocol, row.profile, row.summary, row.heldAt, row.expiresAt],
+  }),
 
   credential: (row: Omit<CredentialRow, 'usedBy' | 'revokedAt' | 'seal'>): Statement<'operator'> => ({
     holder: 'operator',

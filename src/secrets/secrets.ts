@@ -1,12 +1,14 @@
 // A MAC secret has to be recoverable, so the database holds it encrypted. Each protocol has its own key, which only
 // its front, the worker and operators read.
-import { createCipheriv, createDecipheriv, type KeyObject, randomBytes } from 'node:crypto';
+
+import { createCipheriv, createDecipheriv, type KeyObject } from 'node:crypto';
 import { join } from 'node:path';
 import type { Paths } from '../config/paths.ts';
 import { KeywardError } from '../errors.ts';
+import { randomPublicBytes } from '../formats/random.ts';
 import { createSymmetricKey, readSymmetricKey } from '../symmetric-key.ts';
 
-const owners = ['acme', 'cmp'] as const;
+const owners = ['acme', 'cmp', 'ssh', 'admin'] as const;
 export type SecretOwner = (typeof owners)[number];
 
 const CIPHER = 'aes-256-gcm';
@@ -27,14 +29,14 @@ export function secretBox(paths: Paths, owner: SecretOwner) {
   let loaded: KeyObject | undefined;
 
   function key(): KeyObject {
-    loaded ??= readSymmetricKey(file, `the key of ${owner} credentials`);
+    loaded ??= readSymmetricKey(file, `the ${owner} role's secret key`);
     return loaded;
   }
 
   return {
     /** `id` is that of the row, so that a ciphertext cannot be moved to another. */
     encrypt(secret: string, id: string): string {
-      const iv = randomBytes(IV_BYTES);
+      const iv = randomPublicBytes(IV_BYTES);
       const cipher = createCipheriv(CIPHER, key(), iv).setAAD(Buffer.from(id));
       return Buffer.concat([iv, cipher.update(secret), cipher.final(), cipher.getAuthTag()]).toString('base64url');
     },
@@ -47,10 +49,7 @@ export function secretBox(paths: Paths, owner: SecretOwner) {
         decipher.setAAD(Buffer.from(id)).setAuthTag(bytes.subarray(-TAG_BYTES));
         return Buffer.concat([decipher.update(bytes.subarray(IV_BYTES, -TAG_BYTES)), decipher.final()]).toString();
       } catch {
-        throw new KeywardError(
-          'secret_unreadable',
-          `the secret of the credential ${id} was not encrypted with ${file}`,
-        );
+        throw new KeywardError('secret_unreadable', `the secret in the row ${id} was not encrypted with ${file}`);
       }
     },
   };

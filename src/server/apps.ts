@@ -40,6 +40,8 @@ export async function buildApps(host: Host, config: Config): Promise<Apps> {
     if (key === 'server.listen' && roles.includes('acme')) {
       await (await import('../acme/routes.ts')).serveAcme(app, host, config, issuerInfo, outside);
     }
+    if (key === 'server.listen' && roles.includes('ssh'))
+      (await import('../ssh/routes.ts')).serveSsh(app, host, config);
     await app.ready();
     apps.set(key, app.routing);
   }

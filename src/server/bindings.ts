@@ -13,3 +13,8 @@ export function bindingsFor({ server, admin, metrics }: Config, roles: Role[]): 
   if (metrics.listen) bindings.push({ key: 'metrics.listen', address: metrics.listen, tls: false });
   return bindings;
 }
+
+/** Only where one can be used, because asking makes browsers prompt. */
+export function takesClientCertificates(key: Binding['key'], config: Config, roles: Role[]): boolean {
+  return key === 'server.listen' && roles.includes('ssh') && config.ssh.client_certificate_profiles.length > 0;
+}

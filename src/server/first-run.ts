@@ -15,10 +15,12 @@ import { KeywardError } from '../errors.ts';
 import { createOnce, PUBLIC } from '../files.ts';
 import { timestamp } from '../formats/text.ts';
 import { createIssuerInfo } from '../issuer-info/issuer-info.ts';
+import { defaultSshKey } from '../issuers/ssh-authority.ts';
 import type { Runtime } from '../runtime.ts';
 import { createSealKeys } from '../seals/seals.ts';
 import { createSecretKeys } from '../secrets/secrets.ts';
 import { createKeyFile } from '../signers/file.ts';
+import { openSigner } from '../signers/open.ts';
 import { allAuthorities } from '../store/authorities.ts';
 import { addMeta, readMeta } from '../store/meta.ts';
 import { migrate, schemaVersion } from '../store/migrate.ts';
@@ -80,6 +82,8 @@ export async function ensureCa(config: Config, store: Store, now: number, choice
   createSealKeys(paths);
   createSecretKeys(paths);
   createKeyFile(paths.listenerKey, 'p256');
+  for (const type of ['user', 'host'] as const)
+    await (await openSigner(defaultSshKey(type), { home: paths.home, create: 'ed25519' })).close();
   for (const [name, settings] of config.issuers) {
     if (name !== DEFAULT_ISSUER && isLocal(settings))
       await createIssuer(config, name, now, { ...choices, key: undefined });

@@ -9,7 +9,7 @@ import { createIssuerInfo } from '../issuer-info/issuer-info.ts';
 import { repeat } from '../repeat.ts';
 import type { Runtime } from '../runtime.ts';
 import { buildApps, type Host } from './apps.ts';
-import { bindingsFor } from './bindings.ts';
+import { bindingsFor, takesClientCertificates } from './bindings.ts';
 import { issuedIdentity } from './issued-identity.ts';
 import { type Listener, listen, type TlsIdentity } from './listener.ts';
 import { readOwnIdentity } from './own-identity.ts';
@@ -54,6 +54,11 @@ export async function startFronts(runtime: Runtime, first: Config, roles: Role[]
     log.info({ event: 'listener_certificate_loaded' }, 'the listeners have their certificate');
   }
 
+  function askForCertificates(): void {
+    for (const [index, { key }] of bindings.entries())
+      listeners[index]?.askForCertificates(takesClientCertificates(key, current.config, roles));
+  }
+
   async function drain(deadline: Promise<void>): Promise<void> {
     stopping = true;
     await Promise.all(listeners.map((listener) => listener.drain(deadline)));
@@ -66,6 +71,7 @@ export async function startFronts(runtime: Runtime, first: Config, roles: Role[]
       if (identity) listener.setIdentity(identity);
       listeners.push(listener);
     }
+    askForCertificates();
   } catch (error) {
     await drain(Promise.resolve());
     throw error;
@@ -85,6 +91,7 @@ export async function startFronts(runtime: Runtime, first: Config, roles: Role[]
         discard: async () => {},
         commit() {
           current = next;
+          askForCertificates();
         },
         settle: () => refreshIdentity().catch(report),
       };

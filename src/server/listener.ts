@@ -21,6 +21,8 @@ export interface Binding {
 export interface Listener {
   /** Takes effect from the next handshake. Connections that are open carry on. */
   setIdentity(identity: TlsIdentity): void;
+  /** Whether handshakes ask for a client certificate. Any is let through, and the inventory says whose it is. */
+  askForCertificates(ask: boolean): void;
   /** Stops accepting, and lets requests in hand finish until `deadline` resolves. */
   drain(deadline: Promise<void>): Promise<void>;
 }
@@ -56,7 +58,10 @@ export async function listen({ key, address, tls }: Binding, handle: RequestList
   };
 
   const server = tls
-    ? createHttpsServer({ ...httpLimits, ...tlsSettings, handshakeTimeout: 10 * SECOND }, accept)
+    ? createHttpsServer(
+        { ...httpLimits, ...tlsSettings, handshakeTimeout: 10 * SECOND, rejectUnauthorized: false },
+        accept,
+      )
     : createHttpServer(httpLimits, accept);
   server.maxConnections = MAX_CONNECTIONS;
   server.on('connection', (socket: Socket) => {
@@ -74,6 +79,10 @@ export async function listen({ key, address, tls }: Binding, handle: RequestList
   return {
     setIdentity(identity) {
       if (server instanceof HttpsServer) server.setSecureContext({ ...tlsSettings, ...identity });
+    },
+    askForCertificates(requestCert) {
+      // tls.Server reads this for each new connection.
+      Object.assign(server, { requestCert });
     },
     async drain(deadline) {
       const idle = new Promise<void>((resolve) => {

@@ -1,4 +1,5 @@
 import type { Config } from '../config/config.ts';
+import { connectSshAuthority } from '../issuers/ssh-authority.ts';
 import type { Runtime } from '../runtime.ts';
 import { publishAuthorities } from '../worker/publish.ts';
 import { startRunner } from '../worker/runner.ts';
@@ -10,6 +11,7 @@ export async function startWorker(runtime: Runtime, first: Config): Promise<Part
     const worker = await openWorker(runtime, config);
     try {
       await publishAuthorities(worker);
+      await connectSshAuthority(worker.ssh, config, runtime);
       return worker;
     } catch (error) {
       await worker.close();

@@ -10,6 +10,14 @@ export const findCertificate = selectOne((db, p: { id: string }) =>
   db.selectFrom('certificates').selectAll().where('id', '=', p.id),
 );
 
+export const isIssued = selectOne((db, p: { id: string }) =>
+  db.selectFrom('certificates').select('id').where('id', '=', p.id),
+);
+
+export const certificateBytes = selectOne((db, p: { id: string }) =>
+  db.selectFrom('certificates').select(['protocol', 'der']).where('id', '=', p.id),
+);
+
 /** Serials are unique only within one authority. */
 export const certificatesWithSerial = selectAll((db, p: { serial: string }) =>
   db.selectFrom('certificates').selectAll().where('serial', '=', p.serial),
@@ -54,7 +62,7 @@ export const moveRenewal = change(
 export const markRevoked = change((db, p: { id: string; now: number; reason: number }) =>
   db
     .updateTable('certificates')
-    .set({ revokedAt: p.now, reason: p.reason })
+    .set({ revokedAt: p.now, reason: p.reason, concealed: 0 })
     .where('id', '=', p.id)
     .where('revokedAt', 'is', null),
 );
@@ -88,7 +96,7 @@ export const lastExpiry = selectOne((db, p: { authorityId: string }) =>
 export const blockKey = insertInto('blocked_keys', 'unlessPresent');
 
 const findBlockedKey = selectOne((db, p: { keyHash: string }) =>
-  db.selectFrom('blocked_keys').select('serial').where('keyHash', '=', p.keyHash),
+  db.selectFrom('blocked_keys').select('keyHash').where('keyHash', '=', p.keyHash),
 );
 
 export async function checkNotCompromised(db: Reader, keyHash: string): Promise<Refusal | undefined> {
@@ -115,10 +123,14 @@ export interface CertificateFilter {
   requester?: string;
   protocol?: Protocol;
   authorityId?: string;
+  keyHash?: string;
   expiresBefore?: number;
 }
 
-export type CertificateSummary = Omit<CertificateRow, 'der' | 'replacedBy' | 'renewFrom' | 'renewBy' | 'renewalUrl'>;
+export type CertificateSummary = Omit<
+  CertificateRow,
+  'der' | 'seal' | 'concealed' | 'replacedBy' | 'renewFrom' | 'renewBy' | 'renewalUrl'
+>;
 
 /** Newest first, a page at a time. */
 export function searchCertificates(reader: Reader, filter: CertificateFilter, now: number) {
@@ -128,9 +140,10 @@ export function searchCertificates(reader: Reader, filter: CertificateFilter, no
       let query = db
         .selectFrom('certificates')
         .select(['id', 'serial', 'authorityId', 'protocol', 'profile', 'requester', 'template', 'names', 'keyHash'])
-        .select(['notBefore', 'notAfter', 'issuedAt', 'revokedAt', 'reason']);
+        .select(['notBefore', 'notAfter', 'issuedAt', 'revokedAt', 'reason', 'subject'])
+        .where('concealed', '=', 0);
       if (last) query = query.where('id', '<', last.id);
-      for (const column of ['profile', 'requester', 'protocol', 'authorityId'] as const) {
+      for (const column of ['profile', 'requester', 'protocol', 'authorityId', 'keyHash'] as const) {
         const value = filter[column];
         if (value !== undefined) query = query.where(column, '=', value);
       }
@@ -139,7 +152,9 @@ export function searchCertificates(reader: Reader, filter: CertificateFilter, no
       if (status === 'valid') query = query.where('notAfter', '>=', expiredBefore(now));
       if (status === 'expired') query = query.where('notAfter', '<', expiredBefore(now));
       if (name !== undefined) {
-        query = query.where(sql<boolean>`names like ${`%${name.toLowerCase().replace(/[%_!]/g, '!$&')}%`} escape '!'`);
+        query = query.where(
+          sql<boolean>`lower(names || ' ' || coalesce(subject, '')) like ${`%${name.toLowerCase().replace(/[%_!]/g, '!$&')}%`} escape '!'`,
+        );
       }
       return query.orderBy('id', 'desc').limit(1000);
     }),

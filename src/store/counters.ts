@@ -1,6 +1,6 @@
 // Rate limits that every replica shares. A counter's hour starts with its first event.
 import { HOUR } from '../formats/duration.ts';
-import { changeReturning, members, selectAll } from './statement.ts';
+import { changeReturning, members, selectAll, selectOne } from './statement.ts';
 import type { Transaction } from './store.ts';
 
 const bump = changeReturning((db, p: { key: string; now: number; resetAt: number }) =>
@@ -43,3 +43,7 @@ export function failedValidationsKey(accountId: string, name: string): string {
 export function refusalsKey(caller: string): string {
   return `refusal ${caller}`;
 }
+
+export const runningCounter = selectOne((db, p: { key: string; now: number }) =>
+  db.selectFrom('counters').select(['count', 'resetAt']).where('key', '=', p.key).where('resetAt', '>', p.now),
+);

@@ -1,10 +1,16 @@
+import { hash } from 'node:crypto';
 import { z } from 'zod';
 import { parseJson } from '../formats/json.ts';
 import type { CredentialRow } from './schema.ts';
-import { change, insertInto, selectAll, selectOne } from './statement.ts';
+import { change, insertInto, literal, selectAll, selectOne } from './statement.ts';
 
 /** What a credential allows, within its profile's policy. With no pattern, every name that the profile allows. */
-export const scopeSchema = z.object({ allow: z.array(z.string()) });
+export const scopeSchema = z.object({
+  allow: z.array(z.string()),
+  /** For a token: the SSH principals that it may have, and no others. */
+  ssh_users: z.array(z.string()).optional(),
+  ssh_hosts: z.array(z.string()).optional(),
+});
 export type Scope = z.infer<typeof scopeSchema>;
 
 export const scopeOf = (row: CredentialRow): Scope => parseJson(scopeSchema, row.scope, "the credential's scope");
@@ -19,6 +25,13 @@ export const insertCredential = insertInto('credentials');
 
 export const findCredential = selectOne((db, p: { id: string }) =>
   db.selectFrom('credentials').selectAll().where('id', '=', p.id),
+);
+
+/** A token has 256 random bits, so a plain hash protects it, and looking that up tells a guesser nothing. */
+export const hashToken = (token: string) => hash('sha256', token, 'base64url');
+
+export const findToken = selectOne((db, p: { hash: string }) =>
+  db.selectFrom('credentials').selectAll().where('kind', '=', literal('token')).where('secret', '=', p.hash),
 );
 
 export const credentialsAfter = selectAll((db, p: { after: string }) =>

@@ -14,6 +14,20 @@ export const acmeEvidenceSchema = signedMessageSchema.extend({
   replaces: z.string().optional(),
 });
 
+const sshProofSchema = z.discriminatedUnion('kind', [
+  z.object({ kind: z.literal('token'), hash: z.base64url() }),
+  z.object({ kind: z.literal('oidc'), token: z.string() }),
+  z.object({ kind: z.literal('certificate'), der: z.base64() }),
+  z.object({ kind: z.literal('host'), proof: z.string() }),
+]);
+
+/** Stored encrypted. */
+export const sshEvidenceSchema = z.object({
+  body: z.string(),
+  proof: sshProofSchema,
+  address: z.union([z.ipv4(), z.ipv6()]),
+});
+
 export const operatorEvidenceSchema = z.object({
   operator: z.string(),
   csr: z.base64(),
@@ -30,5 +44,7 @@ export const serviceEvidenceSchema = z.object({
 });
 
 export type AcmeEvidence = z.infer<typeof acmeEvidenceSchema>;
+export type SshProof = z.infer<typeof sshProofSchema>;
+export type SshEvidence = z.infer<typeof sshEvidenceSchema>;
 export type OperatorEvidence = z.infer<typeof operatorEvidenceSchema>;
 export type ServiceEvidence = z.infer<typeof serviceEvidenceSchema>;

@@ -18,18 +18,23 @@ const first: Migration = ({ key, int, bytes, clustered }) => [
      "thisUpdate" ${int} not null, "nextUpdate" ${int} not null, der ${bytes} not null)`,
 
   `create table requests (id ${key} primary key, protocol text not null, profile ${key}, status text not null,
-     refusal text, "expiresAt" ${int} not null, seal text, evidence text not null)`,
+     refusal text, "expiresAt" ${int} not null, seal text, summary text, "heldAt" ${int}, approval text,
+     evidence text not null)`,
+  `create index requests_waiting on requests (id) where status = 'waiting'`,
 
   `create table certificates (id ${key} primary key, serial ${key} not null, "authorityId" ${key} not null,
      protocol text not null, profile ${key}, requester ${key} not null, template text not null,
      "keyHash" ${key} not null, "notBefore" ${int} not null, "notAfter" ${int} not null, "issuedAt" ${int} not null,
      "revokedAt" ${int}, reason ${int}, "replacedBy" ${key}, "renewFrom" ${int}, "renewBy" ${int}, "renewalUrl" text,
-     names text not null, der ${bytes} not null)`,
+     concealed ${int} not null, subject text, names text not null, seal text not null, der ${bytes} not null)`,
   'create unique index certificates_serial on certificates (serial, "authorityId")',
   'create index certificates_revoked on certificates ("authorityId", id) where "revokedAt" is not null',
   `create index certificates_service on certificates ("keyHash") where protocol = 'service'`,
 
-  `create table blocked_keys ("keyHash" ${key} primary key, serial ${key} not null) ${clustered}`,
+  `create table blocked_keys ("keyHash" ${key} primary key, "sshFingerprint" text not null) ${clustered}`,
+
+  `create table ssh_authorities (id ${key} not null, type text not null, blob ${bytes} not null, position ${int},
+     primary key (id, type))`,
 
   `create table intents (id ${key} primary key, state text not null, seal text not null, "expiresAt" ${int} not null)`,
 
@@ -52,6 +57,7 @@ const first: Migration = ({ key, int, bytes, clustered }) => [
   `create table credentials (id ${key} primary key, kind text not null, name text not null, profile ${key} not null,
      scope text not null, secret ${key} not null, "singleUse" ${int} not null, "expiresAt" ${int}, "usedBy" ${key},
      "revokedAt" ${int}, seal text)`,
+  `create unique index credentials_token on credentials (secret) where kind = 'token'`,
 
   `create table accounts (id ${key} primary key, profile ${key} not null, thumbprint ${key} not null,
      jwk text not null, status text not null, contact text not null, "createdAt" ${int} not null,

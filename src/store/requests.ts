@@ -1,18 +1,27 @@
 import { parseJson } from '../formats/json.ts';
 import { type Refusal, refusalSchema } from '../policy/refusal.ts';
-import { enqueue } from './jobs.ts';
+import { enqueue, type NewJob } from './jobs.ts';
 import type { RequestRow } from './schema.ts';
-import { change, insertInto, selectOne } from './statement.ts';
+import { change, changeReturning, insertInto, literal, selectAll, selectOne } from './statement.ts';
 import type { Transaction } from './store.ts';
 
-export type NewRequest = Omit<RequestRow, 'status' | 'refusal'>;
+export type NewRequest = Omit<RequestRow, 'status' | 'refusal' | 'summary' | 'heldAt' | 'approval'>;
 
 const insertRequest = insertInto('requests');
 
 /** The only way to ask for a certificate. Returns the id of the job that will decide it. */
 export async function submitRequest(tx: Transaction, request: NewRequest, now: number, traceId?: string) {
-  await insertRequest(tx, { ...request, status: 'pending', refusal: null });
-  return enqueue(tx, { kind: 'issue', subject: request.id, resource: request.profile ?? undefined, traceId }, now);
+  const row = { ...request, status: 'pending', refusal: null, summary: null, heldAt: null, approval: null } as const;
+  const [, jobId] = await Promise.all([insertRequest(tx, row), enqueue(tx, issueJobFor(request, traceId), now)]);
+  return jobId;
+}
+
+/** Each signer has a lane of its own, so one that is slow holds up no other. */
+export function issueJobFor(
+  { id, protocol, profile }: Pick<RequestRow, 'id' | 'protocol' | 'profile'>,
+  traceId?: string,
+): NewJob {
+  return { kind: 'issue', subject: id, resource: protocol === 'ssh' ? '/ssh' : (profile ?? undefined), traceId };
 }
 
 export const findRequest = selectOne((db, p: { id: string }) =>
@@ -20,7 +29,7 @@ export const findRequest = selectOne((db, p: { id: string }) =>
 );
 
 export const requestOutcome = selectOne((db, p: { id: string }) =>
-  db.selectFrom('requests').select(['status', 'refusal']).where('id', '=', p.id),
+  db.selectFrom('requests').select(['protocol', 'status', 'refusal']).where('id', '=', p.id),
 );
 
 export const closeRequest = change((db, p: Pick<RequestRow, 'id' | 'status' | 'refusal'>) =>
@@ -29,6 +38,51 @@ export const closeRequest = change((db, p: Pick<RequestRow, 'id' | 'status' | 'r
     .set({ status: p.status, refusal: p.refusal })
     .where('id', '=', p.id)
     .where('status', '=', 'pending'),
+);
+
+export const holdRequest = change((db, p: Pick<RequestRow, 'id' | 'summary' | 'heldAt'>) =>
+  db
+    .updateTable('requests')
+    .set({ status: 'waiting', summary: p.summary, heldAt: p.heldAt })
+    .where('id', '=', p.id)
+    .where('status', '=', 'pending'),
+);
+
+export const releaseRequest = change((db, p: { id: string; approval: string }) =>
+  db
+    .updateTable('requests')
+    .set({ status: 'pending', approval: p.approval })
+    .where('id', '=', p.id)
+    .where('status', '=', 'waiting'),
+);
+
+export const endWaiting = change((db, p: { id: string; refusal: string }) =>
+  db
+    .updateTable('requests')
+    .set({ status: 'refused', refusal: p.refusal })
+    .where('id', '=', p.id)
+    .where('status', '=', 'waiting'),
+);
+
+export const expireWaiting = changeReturning((db, p: { now: number; refusal: string }) => {
+  const waiting = db.selectFrom('requests').select('id').where('status', '=', literal('waiting'));
+  return db
+    .updateTable('requests')
+    .set({ status: 'refused', refusal: p.refusal })
+    .where('id', 'in', waiting.where('expiresAt', '<=', p.now).limit(1000))
+    .where('status', '=', 'waiting')
+    .returning(['id', 'protocol', 'profile']);
+});
+
+export const waitingAfter = selectAll((db, p: { after: string; now: number }) =>
+  db
+    .selectFrom('requests')
+    .select(['id', 'protocol', 'profile', 'status', 'refusal', 'seal', 'summary', 'heldAt', 'approval', 'expiresAt'])
+    .where('status', '=', literal('waiting'))
+    .where('id', '>', p.after)
+    .where('expiresAt', '>', p.now)
+    .orderBy('id')
+    .limit(200),
 );
 
 export const withdrawRequest = change((db, p: { id: string }) =>

@@ -3,7 +3,7 @@
 import type { ChallengeType } from '../formats/acme.ts';
 
 /** Who made a request: a front, an operator's command, or Keyward for its own listeners. */
-export type Protocol = 'acme' | 'operator' | 'service';
+export type Protocol = 'acme' | 'cmp' | 'ssh' | 'operator' | 'service';
 
 /** A certificate of one of our CAs, published by the worker for the fronts. */
 export interface AuthorityRow {
@@ -18,6 +18,14 @@ export interface AuthorityRow {
   chain: string;
   /** Counts this authority's revocations, so that a CRL can say how many it covers. */
   revision: number;
+}
+
+export interface SshAuthorityRow {
+  id: string;
+  type: 'user' | 'host';
+  blob: Buffer;
+  /** 0 for the key that signs. None once it is no longer published. */
+  position: number | null;
 }
 
 export interface CrlRow {
@@ -36,7 +44,12 @@ export interface RequestRow {
   /** JSON, in the protocol's own form: see evidence.ts. */
   evidence: string;
   seal: string | null;
-  status: 'pending' | 'issued' | 'refused';
+  /** `pending` waits for the worker, and `waiting` for an operator. */
+  status: 'pending' | 'waiting' | 'issued' | 'refused';
+  /** A JSON `Summary`, when it was held, and the operator's seal over both. */
+  summary: string | null;
+  heldAt: number | null;
+  approval: string | null;
   /** A JSON `Refusal`. */
   refusal: string | null;
   expiresAt: number;
@@ -53,6 +66,10 @@ export interface CertificateRow {
   template: string;
   /** Separated by spaces. */
   names: string;
+  /** Only one that says more than the names do. */
+  subject: string | null;
+  /** 1 while its holder has yet to prove that it could decrypt it. Until then it is shown to nobody. */
+  concealed: number;
   keyHash: string;
   notBefore: number;
   notAfter: number;
@@ -65,6 +82,8 @@ export interface CertificateRow {
   renewFrom: number | null;
   renewBy: number | null;
   renewalUrl: string | null;
+  seal: string;
+  /** For SSH, the certificate's own encoding. */
   der: Buffer;
 }
 
@@ -107,12 +126,12 @@ export interface JobRow {
 
 export interface CredentialRow {
   id: string;
-  kind: 'eab';
+  kind: 'eab' | 'cmp' | 'token';
   name: string;
   profile: string;
   /** A JSON `Scope`. */
   scope: string;
-  /** Encrypted. */
+  /** A token's hash. The others are encrypted, since a MAC needs them. */
   secret: string;
   /** 0 or 1. */
   singleUse: number;
@@ -186,7 +205,8 @@ export interface Tables {
   crls: CrlRow;
   requests: RequestRow;
   certificates: CertificateRow;
-  blocked_keys: { keyHash: string; serial: string };
+  blocked_keys: { keyHash: string; sshFingerprint: string };
+  ssh_authorities: SshAuthorityRow;
   intents: IntentRow;
   relay_tokens: { token: string; answer: string; expiresAt: number };
   audit: AuditRow;

@@ -4,7 +4,7 @@ import type { Intent } from '../issuers/issuer.ts';
 import { isSealed, seal, statements } from '../seals/seals.ts';
 import { addIntent, advanceIntent, findIntent } from '../store/relay.ts';
 import type { RequestRow } from '../store/schema.ts';
-import type { Case } from './evidence/case.ts';
+import type { Case } from './cases/case.ts';
 import type { Worker } from './worker.ts';
 
 /**
@@ -13,7 +13,7 @@ import type { Worker } from './worker.ts';
  */
 export async function declareIntent(
   { id, expiresAt }: RequestRow,
-  { request, profile }: Case,
+  { requester, profile, about }: Case,
   worker: Worker,
 ): Promise<Intent> {
   const { store, clock, sealKeys } = worker;
@@ -25,8 +25,8 @@ export async function declareIntent(
   });
   const earlier = await store.write(async (tx) => {
     if (!(await addIntent(tx, rowOf('{}')))) return findIntent(tx, { id });
-    const detail = { request: id, names: request.names.map(({ value }) => value) };
-    await audit(tx, clock(), { event: 'request_forwarded', actor: request.requester, profile, detail });
+    const detail = { request: id, ...about };
+    await audit(tx, clock(), { event: 'request_forwarded', actor: requester, profile, detail });
     return undefined;
   });
   if (earlier && !isSealed(sealKeys.worker, statements.intent(id, earlier.state), earlier.seal)) {

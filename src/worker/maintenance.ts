@@ -1,6 +1,10 @@
+import { audit, refusalEvent, SELF } from '../audit/audit.ts';
+import { refuse } from '../policy/refusal.ts';
 import { crlStates } from '../store/authorities.ts';
 import { sweeps } from '../store/expiry.ts';
 import { enqueue, liveJobAbout } from '../store/jobs.ts';
+import { expireWaiting } from '../store/requests.ts';
+import type { Transaction } from '../store/store.ts';
 import { isDue } from './crl.ts';
 import type { Worker } from './worker.ts';
 import { signingAuthorities } from './worker.ts';
@@ -8,10 +12,21 @@ import { signingAuthorities } from './worker.ts';
 /** What every worker does about once a minute. All of it is safe to do twice. */
 export async function maintain(worker: Worker, stopping: AbortSignal): Promise<void> {
   await queueDueCrls(worker);
-  for (const sweep of sweeps(worker.config.retention, worker.clock())) {
+  for (const sweep of [
+    (tx: Transaction) => expireUndecided(tx, worker.clock()),
+    ...sweeps(worker.config.retention, worker.clock()),
+  ]) {
     // A batch per commit, so that a large backlog never holds up issuance.
     while (!stopping.aborted && (await worker.store.write(sweep)));
   }
+}
+
+async function expireUndecided(tx: Transaction, now: number): Promise<boolean> {
+  const refusal = refuse('request_expired', 'no operator decided it in time');
+  const expired = await expireWaiting(tx, { now, refusal: JSON.stringify(refusal) });
+  for (const { id, protocol, profile } of expired)
+    await audit(tx, now, refusalEvent(SELF, profile, refusal, { request: id, protocol }));
+  return expired.length > 0;
 }
 
 async function queueDueCrls({ store, config, issuers, clock }: Worker): Promise<void> {

@@ -2,11 +2,14 @@ import type { Config } from '../config/config.ts';
 import { KeywardError } from '../errors.ts';
 import type { Issuer, SigningAuthority } from '../issuers/issuer.ts';
 import { openIssuer } from '../issuers/open.ts';
+import { openSshAuthority, type SshAuthority } from '../issuers/ssh-authority.ts';
 import { createDns } from '../network/dns.ts';
+import { idTokenVerifiers, type SshDoor } from '../operations/ssh-caller.ts';
 import type { Runtime } from '../runtime.ts';
 import { type Screen, screensFor } from '../screening/screen.ts';
 import { readSealKey, type SealKey } from '../seals/seals.ts';
 import { type SecretBox, type SecretOwner, secretBox } from '../secrets/secrets.ts';
+import { sshPublisher } from './publish-ssh.ts';
 import { createValidator } from './validation/index.ts';
 
 /** Everything that jobs need from one configuration. A job keeps the one it started with through a reload. */
@@ -14,7 +17,9 @@ export interface Worker extends Runtime {
   config: Config;
   issuers: Map<string, Issuer>;
   sealKeys: { worker: SealKey<'worker'>; operator: SealKey<'operator'> };
-  secrets: Record<SecretOwner, SecretBox>;
+  secrets: Record<Exclude<SecretOwner, 'admin'>, SecretBox>;
+  ssh: SshAuthority;
+  idTokens: SshDoor['idTokens'];
   /** By profile. */
   screens: Map<string, Screen[]>;
   validate: ReturnType<typeof createValidator>;
@@ -33,13 +38,14 @@ export async function openWorker(runtime: Runtime, config: Config): Promise<Work
     allowLoopback: validation.allow_loopback,
     denyAddresses: validation.deny_addresses,
   });
-  const secrets = { acme: secretBox(paths, 'acme'), cmp: secretBox(paths, 'cmp') };
+  const secrets = { acme: secretBox(paths, 'acme'), cmp: secretBox(paths, 'cmp'), ssh: secretBox(paths, 'ssh') };
+  const ssh = openSshAuthority(config, runtime, sshPublisher(runtime));
   const screens = new Map([...config.profiles].map(([name, profile]) => [name, screensFor(profile, config, dns)]));
   const issuers = new Map<string, Issuer>();
 
   async function close(): Promise<void> {
     dns.close();
-    await Promise.all([...issuers.values()].map((issuer) => issuer.close()));
+    await Promise.all([...issuers.values(), ssh].map((issuer) => issuer.close()));
   }
 
   try {
@@ -48,7 +54,18 @@ export async function openWorker(runtime: Runtime, config: Config): Promise<Work
     await close();
     throw error;
   }
-  return { ...runtime, config, issuers, sealKeys, secrets, screens, validate, close };
+  return {
+    ...runtime,
+    config,
+    issuers,
+    ssh,
+    idTokens: idTokenVerifiers(config),
+    sealKeys,
+    secrets,
+    screens,
+    validate,
+    close,
+  };
 }
 
 export function issuerNamed({ issuers }: Worker, name: string): Issuer {

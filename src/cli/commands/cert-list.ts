@@ -26,7 +26,7 @@ export function run(options: Options): Promise<void> {
         STATUS: (row) => row.status,
         EXPIRES: (row) => row.not_after,
         VIA: (row) => row.protocol,
-        NAMES: (row) => row.names,
+        NAMES: (row) => [row.subject ?? [], row.names].flat(),
       },
     });
   });

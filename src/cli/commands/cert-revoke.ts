@@ -9,7 +9,10 @@ export function run(options: GlobalOptions & { reason: string }, serial: string)
   return withSession(options, async (session) => {
     const { certificate, published, worker } = await revokeCertificate(session, serial, reason);
     if (options.json) await printJson({ ...listingOf(certificate, session.clock()), published });
-    else await print(`Revoked ${certificate.serial} (${reason}).${published ? ' The CRL shows it.' : ''}\n`);
+    else
+      await print(
+        `Revoked ${certificate.serial} (${reason}).${published ? ` The ${certificate.protocol === 'ssh' ? 'KRL' : 'CRL'} shows it.` : ''}\n`,
+      );
     if (published) return;
     const why = worker
       ? 'the worker has not signed one yet; see `keyward job list`'

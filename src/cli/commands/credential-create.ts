@@ -1,4 +1,4 @@
-import { acmePaths } from '../../formats/acme.ts';
+import { exampleCommand } from '../../operations/credential-example.ts';
 import { createCredential, credentialKinds } from '../../operations/credentials.ts';
 import { choiceOption, durationOption, type GlobalOptions } from '../options.ts';
 import { print, printRecord } from '../output.ts';
@@ -9,6 +9,8 @@ interface Options extends GlobalOptions {
   name: string;
   profile?: string;
   allow?: string[];
+  sshUser?: string[];
+  sshHost?: string[];
   expires?: string;
   singleUse?: boolean;
 }
@@ -20,9 +22,7 @@ export function run(options: Options): Promise<void> {
     const credential = await createCredential(session, { ...options, kind, lifetime });
     await printRecord(options, credential);
     if (options.json) return;
-    const { id, secret, profile } = credential;
-    const directory = `${session.config.server.url}${acmePaths.base(profile)}/directory`;
-    const example = `certbot register --server ${directory} --eab-kid ${id} --eab-hmac-key ${secret}`;
+    const example = exampleCommand(session.config, credential);
     await print(`\nThe secret is not shown again. To use it:\n\n  ${example}\n`);
   });
 }

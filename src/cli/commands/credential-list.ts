@@ -14,7 +14,7 @@ export function run(options: GlobalOptions): Promise<void> {
         PROFILE: (row) => row.profile,
         STATUS: (row) => row.status,
         EXPIRES: (row) => row.expires_at,
-        ALLOW: (row) => row.allow,
+        ALLOW: (row) => [...row.allow, ...(row.ssh_users ?? []), ...(row.ssh_hosts ?? [])],
       },
     }),
   );

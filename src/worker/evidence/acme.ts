@@ -12,10 +12,10 @@ import { findAccount } from '../../store/accounts.ts';
 import { findAuthorizations } from '../../store/authorizations.ts';
 import { type AcmeEvidence, acmeEvidenceSchema } from '../../store/evidence.ts';
 import type { AccountRow, RequestRow } from '../../store/schema.ts';
+import type { Claim } from '../cases/x509.ts';
 import type { Worker } from '../worker.ts';
 import { requireSuccession } from './acme-keys.ts';
 import { checkOrderedTerms } from './acme-order.ts';
-import type { Claim } from './case.ts';
 import { sealedCredential } from './credential.ts';
 
 const fault = (text: string) => new KeywardError('evidence_invalid', text);

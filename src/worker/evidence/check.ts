@@ -1,16 +1,20 @@
 import { KeywardError } from '../../errors.ts';
 import { quote } from '../../formats/text.ts';
+import { OIDC_UNAVAILABLE } from '../../network/oidc.ts';
 import { type Refusal, refuse } from '../../policy/refusal.ts';
 import type { RequestRow } from '../../store/schema.ts';
 import { STORE_UNAVAILABLE } from '../../store/store.ts';
-import { issuerNamed, type Worker } from '../worker.ts';
+import type { Case } from '../cases/case.ts';
+import { sshCase } from '../cases/ssh.ts';
+import { rulesOf, x509Case } from '../cases/x509.ts';
+import type { Worker } from '../worker.ts';
 import { checkAcmeEvidence } from './acme.ts';
-import type { Case } from './case.ts';
 import { checkOperatorEvidence } from './operator.ts';
 import { checkServiceEvidence } from './service.ts';
+import { checkSshEvidence } from './ssh.ts';
 
 /** These say nothing about the request, which waits until they are mended. */
-const OUR_FAULTS = [STORE_UNAVAILABLE, 'file_error'];
+const OUR_FAULTS = [STORE_UNAVAILABLE, OIDC_UNAVAILABLE, 'file_error'];
 
 /** A front wrote this row, and may have written anything. Only what is signed or sealed gets past here. */
 export async function checkEvidence(row: RequestRow, worker: Worker): Promise<Case | Refusal> {
@@ -27,13 +31,13 @@ async function check(row: RequestRow, worker: Worker): Promise<Case> {
   if (row.protocol === 'service') return checkServiceEvidence(row, worker);
   const profile = worker.config.profiles.get(row.profile ?? '');
   if (!profile) throw new KeywardError('profile_unknown', `the worker has no profile ${quote(row.profile ?? '')}`);
-  const issuer = issuerNamed(worker, profile.issuer);
-  const under = { kind: 'checked', profile: profile.name, policy: profile.policy, issuer } as const;
   switch (row.protocol) {
     case 'acme':
-      return { ...under, ...(await checkAcmeEvidence(row, profile, worker)) };
+      return x509Case('acme', await checkAcmeEvidence(row, profile, worker), rulesOf(profile, worker), worker);
     case 'operator':
-      return { ...under, request: checkOperatorEvidence(row, worker) };
+      return x509Case('operator', { request: checkOperatorEvidence(row, worker) }, rulesOf(profile, worker), worker);
+    case 'ssh':
+      return sshCase(await checkSshEvidence(row, profile, worker), profile, worker);
     default:
       throw new KeywardError('evidence_invalid', 'its protocol is unknown');
   }

@@ -14,8 +14,9 @@ import { parsePattern } from '../../policy/patterns.ts';
 import type { Policy, Template } from '../../policy/rules.ts';
 import { type ServiceEvidence, serviceEvidenceSchema } from '../../store/evidence.ts';
 import type { RequestRow } from '../../store/schema.ts';
+import type { Case } from '../cases/case.ts';
+import { x509Case } from '../cases/x509.ts';
 import { issuerNamed, signingAuthorities, type Worker } from '../worker.ts';
-import type { Case } from './case.ts';
 
 /** Short, because relying parties do not check a responder's certificate for revocation. */
 const RESPONDER_LIFETIME = 3 * DAY;
@@ -43,7 +44,7 @@ export function checkServiceEvidence(row: RequestRow, worker: Worker): Case {
   };
   const { publicKey } = parseCsr(Buffer.from(evidence.csr, 'base64'));
   const request = { id: row.id, requester: SELF, publicKey, names, subject };
-  return { kind: 'checked', request, profile: null, policy, issuer };
+  return x509Case('service', { request }, { policy, issuer }, worker);
 }
 
 function serviceFor({ purpose, authorityId }: ServiceEvidence, worker: Worker): Service {

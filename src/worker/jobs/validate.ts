@@ -78,7 +78,7 @@ async function fail(tx: Transaction, row: AuthorizationRow, profile: string | nu
   if (!(await failChallenge(tx, { id: row.id, error: JSON.stringify(failure) }))) return;
   await failOrdersNeeding(tx, row);
   await countEvent(tx, failedValidationsKey(row.accountId, row.name), now);
-  await countEvent(tx, refusalsKey(row.accountId), now);
+  await countEvent(tx, refusalsKey(`acme:${row.accountId}`), now);
   const detail = { names: [row.name], challenge: row.challenge, code: failure.type, reason: failure.detail };
   await audit(tx, now, { event: 'validation_failed', actor: `acme:${row.accountId}`, profile, detail });
 }

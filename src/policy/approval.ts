@@ -1,0 +1,90 @@
+// Which requests wait for a person, and what that person is shown.
+import { z } from 'zod';
+import { formatDuration } from '../formats/duration.ts';
+import { keyHash } from '../formats/keys.ts';
+import { type Name, parseName } from '../formats/names.ts';
+import { sshFingerprint } from '../formats/ssh-public-key.ts';
+import { timestamp } from '../formats/text.ts';
+import { formatDn } from '../formats/x509-name.ts';
+import type { CertificateRequest, Grant } from './decide.ts';
+import { overlaps, type Pattern } from './patterns.ts';
+import type { SshGrant } from './ssh/decide.ts';
+import { matchesGlob } from './ssh/glob.ts';
+
+/** Every request, none, or those with a name that these patterns touch. */
+export type ApprovalRule = boolean | Pattern[];
+
+/**
+ * Exactly what would be signed, in terms that do not change while it waits. An approval is sealed over this, and the
+ * worker works it out again before it signs.
+ */
+export const summarySchema = z.object({
+  requester: z.string(),
+  credential: z.string().optional(),
+  address: z.string().optional(),
+  template: z.string(),
+  names: z.array(z.string()),
+  subject: z.string().optional(),
+  usage: z.array(z.string()),
+  key: z.string(),
+  key_fingerprint: z.string(),
+  lifetime: z.string().optional(),
+  not_before: z.string().optional(),
+  not_after: z.string().optional(),
+  restrictions: z.array(z.string()).optional(),
+});
+export type Summary = z.infer<typeof summarySchema>;
+
+export function needsApproval(rule: ApprovalRule, names: Name[]): boolean {
+  return typeof rule === 'boolean' ? rule : names.some((name) => rule.some((pattern) => overlaps(pattern, name)));
+}
+
+/** A profile's patterns are for hosts. `users` lists the account names that need approval. */
+export function needsSshApproval(
+  rule: ApprovalRule,
+  users: string[],
+  { terms: { type, principals } }: SshGrant,
+): boolean {
+  if (rule === true) return true;
+  if (type === 'host') return rule !== false && needsApproval(rule, principals.map(parseName));
+  return principals.some((name) => users.some((glob) => matchesGlob(glob.toLowerCase(), name.toLowerCase())));
+}
+
+export function summarizeX509(
+  { terms, exactValidity }: Grant,
+  request: CertificateRequest,
+  address: string | undefined,
+): Summary {
+  const { publicKey } = request;
+  const { notBefore, notAfter } = exactValidity;
+  return {
+    requester: request.requester,
+    credential: request.limitation?.credential,
+    address,
+    template: terms.template.name,
+    names: terms.names.map(({ value }) => value),
+    subject: terms.subject && formatDn(terms.subject),
+    usage: terms.template.purposes,
+    key: publicKey.type === 'rsa' ? `rsa${publicKey.bits}` : publicKey.type,
+    key_fingerprint: keyHash(publicKey),
+    lifetime: notAfter === undefined ? formatDuration(request.lifetime ?? terms.template.lifetime) : undefined,
+    not_before: notBefore === undefined ? undefined : timestamp(notBefore),
+    not_after: notAfter === undefined ? undefined : timestamp(notAfter),
+  };
+}
+
+export function summarizeSsh({ terms }: SshGrant, address: string): Summary {
+  const written = (options: ReadonlyMap<string, string>) =>
+    [...options].map(([name, value]) => (value ? `${name}=${value}` : name));
+  return {
+    requester: terms.actor,
+    address,
+    template: terms.type,
+    names: [...terms.principals],
+    usage: written(terms.extensions),
+    key: terms.publicKey.type,
+    key_fingerprint: sshFingerprint(terms.publicKey),
+    lifetime: formatDuration(terms.ttl),
+    restrictions: written(terms.criticalOptions),
+  };
+}

@@ -1,0 +1,109 @@
+import { audit, refusalEvent } from '../audit/audit.ts';
+import { KeywardError } from '../errors.ts';
+import { DAY } from '../formats/duration.ts';
+import { certificateLine } from '../formats/ssh-certificate.ts';
+import { certificateReply, failureReply, type SshReply } from '../formats/ssh-reply.ts';
+import { decodeSshRequest, type SshDialect } from '../formats/ssh-request.ts';
+import { type Identified, identifySshCaller, type SshDoor } from '../operations/ssh-caller.ts';
+import { describeCaller } from '../policy/ssh/caller.ts';
+import type { Runtime } from '../runtime.ts';
+import type { SecretBox } from '../secrets/secrets.ts';
+import { certificateBytes } from '../store/certificates.ts';
+import { countEvent, refusalsKey, runningCounter } from '../store/counters.ts';
+import { useCredential } from '../store/credentials.ts';
+import type { SshEvidence, SshProof } from '../store/evidence.ts';
+import { newId } from '../store/ids.ts';
+import { awaitJob } from '../store/jobs.ts';
+import { refusalOf, requestOutcome, submitRequest } from '../store/requests.ts';
+import type { Store } from '../store/store.ts';
+
+export interface SshFront extends Runtime, SshDoor {
+  store: Store;
+  secrets: SecretBox;
+}
+
+export interface SignCall {
+  body: string;
+  proof: SshProof;
+  address: string;
+  traceId: string;
+}
+
+export type Answer = SshReply & { headers?: Record<string, string> };
+
+/** Past this, the caller is told where to come back to. */
+const WAIT_MS = 5000;
+
+/** The front only turns strangers and floods away. Whether to sign is wholly the worker's decision. */
+export async function sign(front: SshFront, { body, proof, address, traceId }: SignCall): Promise<Answer> {
+  const { store, clock, config } = front;
+  const now = clock();
+  const found = await identifySshCaller(front, proof, body, now);
+  const actor = describeCaller(found.caller);
+  const decoded = decodeSshRequest(body);
+
+  const refusals = await runningCounter(store, { key: refusalsKey(actor), now });
+  if (refusals && refusals.count >= config.limits.refusals_per_hour) {
+    const reply = failureReply(decoded.dialect, {
+      code: 'rate_limited',
+      detail: 'too many of your requests were refused or held',
+    });
+    return { ...reply, headers: { 'retry-after': String(Math.ceil((refusals.resetAt - now) / 1000)) } };
+  }
+  if (decoded.kind === 'malformed') {
+    await store.write(async (tx) => {
+      await countEvent(tx, refusalsKey(actor), now);
+      await audit(tx, now, refusalEvent(actor, found.profile, decoded, { protocol: 'ssh', address }));
+    });
+    return failureReply(decoded.dialect, decoded);
+  }
+
+  const id = newId(now);
+  await awaitJob(store, await submit(front, id, found, { body, proof, address }, traceId), WAIT_MS);
+  return (
+    (await collect(front, id, decoded.dialect)) ??
+    failureReply(decoded.dialect, { code: 'internal_error', detail: 'the request was lost' })
+  );
+}
+
+function submit(
+  { store, clock, secrets }: SshFront,
+  id: string,
+  found: Identified,
+  evidence: SshEvidence,
+  traceId: string,
+): Promise<string> {
+  const now = clock();
+  const { credential, profile } = found;
+  const sealed = secrets.encrypt(JSON.stringify(evidence), id);
+  return store.write(async (tx) => {
+    if (credential?.singleUse === 1 && !(await useCredential(tx, { id: credential.id, usedBy: id }))) {
+      throw new KeywardError('unauthenticated', 'the token was for one request, and has been used');
+    }
+    return submitRequest(
+      tx,
+      { id, protocol: 'ssh', profile, evidence: sealed, seal: null, expiresAt: now + DAY },
+      now,
+      traceId,
+    );
+  });
+}
+
+/** How a request stands. Its id cannot be guessed, and a certificate is no secret, so asking needs no credential. */
+export async function collect(
+  { store, config }: SshFront,
+  id: string,
+  dialect: SshDialect,
+): Promise<Answer | undefined> {
+  const certificate = await certificateBytes(store, { id });
+  if (certificate?.protocol === 'ssh') return certificateReply(certificateLine(certificate.der));
+  const outcome = await requestOutcome(store, { id });
+  if (outcome?.protocol !== 'ssh') return undefined;
+  const refusal = refusalOf(outcome);
+  if (refusal)
+    return failureReply(dialect, refusal.code === 'issuance_failed' ? { ...refusal, code: 'signing_failed' } : refusal);
+
+  const url = `${config.server.url}/ssh/requests/${id}${dialect === 'bless' ? '?dialect=bless' : ''}`;
+  const reason = outcome.status === 'waiting' ? 'an operator must approve it' : 'it has not been signed yet';
+  return { status: 202, headers: { location: url, 'retry-after': '2' }, body: { status: 'waiting', id, url, reason } };
+}

@@ -1,0 +1,47 @@
+import { hash } from 'node:crypto';
+import { newId } from './ids.ts';
+import { setMeta } from './meta.ts';
+import type { SshAuthorityRow } from './schema.ts';
+import { change, selectAll } from './statement.ts';
+import type { Transaction } from './store.ts';
+
+export function sshAuthorityId(blob: Buffer): string {
+  return `ssh-${hash('sha256', blob).slice(0, 16)}`;
+}
+
+export const allSshKeys = selectAll((db, _: object) => db.selectFrom('ssh_authorities').selectAll().orderBy('id'));
+
+/** The one that signs comes first. */
+export const publishedSshKeys = selectAll((db, p: Pick<SshAuthorityRow, 'type'>) =>
+  db
+    .selectFrom('ssh_authorities')
+    .selectAll()
+    .where('type', '=', p.type)
+    .where('position', 'is not', null)
+    .orderBy('position'),
+);
+
+export const unpublishSshKeys = change((db, p: Pick<SshAuthorityRow, 'type'>) =>
+  db.updateTable('ssh_authorities').set({ position: null }).where('type', '=', p.type),
+);
+
+export const publishSshKey = change((db, p: SshAuthorityRow) =>
+  db
+    .insertInto('ssh_authorities')
+    .values(p)
+    .onConflict((on) => on.columns(['id', 'type']).doUpdateSet({ blob: p.blob, position: p.position })),
+);
+
+export const blockedSshKeysAfter = selectAll((db, p: { after: string }) =>
+  db
+    .selectFrom('blocked_keys')
+    .select(['keyHash', 'sshFingerprint'])
+    .where('keyHash', '>', p.after)
+    .orderBy('keyHash')
+    .limit(1000),
+);
+
+/** Tells every front that the KRL it holds is out of date. */
+export function touchKrl(tx: Transaction, now: number): Promise<boolean> {
+  return setMeta(tx, { name: 'krl_revision', value: newId(now) });
+}

@@ -1,0 +1,10 @@
+import { KeywardError } from '../../errors.ts';
+import { isSealed, statements } from '../../seals/seals.ts';
+import type { CertificateRow } from '../../store/schema.ts';
+import type { Worker } from '../worker.ts';
+
+/** A certificate authenticates its holder only by a row that this worker wrote, as it wrote it. */
+export function requireSealedCertificate(row: CertificateRow, { sealKeys }: Worker): void {
+  if (isSealed(sealKeys.worker, statements.certificate(row), row.seal)) return;
+  throw new KeywardError('evidence_invalid', "the caller's certificate is not one that the worker recorded");
+}

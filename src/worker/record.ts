@@ -1,0 +1,86 @@
+// One transaction holds a request's outcome, its inventory row and its audit record. Until it commits, none exists.
+import { type AuditEvent, audit, refusalEvent } from '../audit/audit.ts';
+import { seal, statements } from '../seals/seals.ts';
+import { addAuthority } from '../store/authorities.ts';
+import { insertCertificate } from '../store/certificates.ts';
+import { countEvent, refusalsKey } from '../store/counters.ts';
+import { closeRequest, holdRequest } from '../store/requests.ts';
+import type { RequestRow } from '../store/schema.ts';
+import type { Transaction } from '../store/store.ts';
+import type { Case, Signed } from './cases/case.ts';
+import type { Outcome } from './pipeline.ts';
+import type { Worker } from './worker.ts';
+
+/** Returns the audit record, or nothing if the request was withdrawn meanwhile and nothing had been signed. */
+export async function recordOutcome(
+  tx: Transaction,
+  row: RequestRow,
+  outcome: Outcome,
+  worker: Worker,
+): Promise<AuditEvent | undefined> {
+  const { id, protocol, profile } = row;
+  const { case: checked, result } = outcome;
+  if (checked && result.kind === 'issued') return recordCertificate(tx, row, checked, result, worker);
+
+  const now = worker.clock();
+  const actor = checked?.requester ?? 'unverified';
+  const detail = { request: id, protocol, ...checked?.about };
+  let record: AuditEvent | undefined;
+  if (result.kind === 'waiting' && (await holdRequest(tx, { id, summary: result.summary, heldAt: now }))) {
+    record = { event: 'request_held', actor, profile, detail };
+  } else if (
+    result.kind === 'refused' &&
+    (await closeRequest(tx, { id, status: 'refused', refusal: JSON.stringify(result) }))
+  ) {
+    record = refusalEvent(actor, profile, result, detail);
+  }
+  if (!record) return undefined;
+  await audit(tx, now, record);
+  // Fronts turn a caller away once it has added this much to the trail without getting a certificate.
+  if (checked) await countEvent(tx, refusalsKey(actor), now);
+  return record;
+}
+
+async function recordCertificate(
+  tx: Transaction,
+  { id, protocol }: RequestRow,
+  checked: Case,
+  signed: Signed,
+  worker: Worker,
+) {
+  const now = worker.clock();
+  const { requester, profile, keyHash } = checked;
+  const { der, serial, authorityId, notBefore, notAfter, template, names } = signed;
+  const detail = { request: id, protocol, ...checked.about, names, key: keyHash, ca: authorityId, ...signed.about };
+  const record: AuditEvent = { event: 'certificate_issued', actor: requester, profile, serial, detail };
+  if (signed.authority) await addAuthority(tx, signed.authority);
+  await Promise.all([
+    closeRequest(tx, { id, status: 'issued', refusal: null }),
+    insertCertificate(tx, {
+      id,
+      serial,
+      authorityId,
+      protocol,
+      profile,
+      requester,
+      template,
+      names: names.join(' '),
+      subject: signed.subject ?? null,
+      keyHash,
+      notBefore,
+      notAfter,
+      issuedAt: now,
+      concealed: signed.concealed ? 1 : 0,
+      revokedAt: null,
+      reason: null,
+      replacedBy: null,
+      renewFrom: null,
+      renewBy: null,
+      renewalUrl: null,
+      seal: seal(worker.sealKeys.worker, statements.certificate({ id, protocol, profile, requester, der })),
+      der,
+    }),
+    audit(tx, now, record),
+  ]);
+  return record;
+}
