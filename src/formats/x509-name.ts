@@ -2,6 +2,7 @@ import { isUtf8 } from 'node:buffer';
 import { KeywardError } from '../errors.ts';
 import * as asn1 from './der/index.ts';
 import { oids } from './oids.ts';
+import { quote } from './text.ts';
 
 /** A string type's bytes, unchecked: much software puts `*`, `_` or `@` in a PrintableString. */
 function stringBytes(name: string, tag: number): asn1.TaggedCodec<Buffer> {
@@ -100,4 +101,44 @@ function escapeValue(text: string): string {
   return text
     .replace(/["+,;<>\\]|^[ #]| $/g, '\\$&')
     .replace(/[\p{Cc}\p{Cf}\p{Cs}\p{Zl}\p{Zp}]/gu, (char) => Buffer.from(char).toString('hex').replace(/../g, '\\$&'));
+}
+
+/** Names match whichever string type they are written in. */
+export function isSameDn(a: Buffer, b: Buffer): boolean {
+  return a.equals(b) || formatDn(a) === formatDn(b);
+}
+
+/** RFC 5280 appendix A: the attributes that are not a UTF8String. */
+const stringTypes = new Map<string, 'printable' | 'ia5'>([
+  ['serialNumber', 'printable'],
+  ['C', 'printable'],
+  ['DC', 'ia5'],
+  ['emailAddress', 'ia5'],
+]);
+
+/** Reads what `formatDn` writes, for the attributes that have a short name. Spaces around a part are dropped. */
+export function parseDn(text: string): Buffer {
+  const invalid = (fault: string) =>
+    new KeywardError('name_invalid', `${quote(text)} is not a name such as "CN=pump-7,O=Example": ${fault}`);
+  if (!/^(?:[^\\]|\\.)*$/s.test(text)) throw invalid('it ends in a backslash');
+  const toAttribute = (part: string): Attribute => {
+    const [, label = '', escaped] = /^\s*(\w+)\s*=\s*((?:\\.|[^\\])+?)\s*$/s.exec(part) ?? [];
+    const known = [...shortNames].find(([, name]) => name.toLowerCase() === label.toLowerCase());
+    if (!known || !escaped?.trim()) throw invalid(`each part must give one of ${[...shortNames.values()].join(', ')}`);
+    if (escaped.startsWith('#')) throw invalid('a value in hex is not supported');
+    const [type, name] = known;
+    const value = unescapeValue(escaped);
+    const stringType = stringTypes.get(name) ?? 'utf8';
+    const fits = stringType === 'utf8' ? isUtf8(value) : value.every((byte) => byte < 0x80);
+    if (!fits) throw invalid(`${name} cannot hold those characters`);
+    return { type, value: { type: stringType, value } };
+  };
+  const rdns = text.match(/(?:\\.|[^\\,])+/gs) ?? [];
+  const attributes = rdns.map((rdn) => (rdn.match(/(?:\\.|[^\\+])+/gs) ?? [rdn]).map(toAttribute));
+  return asn1.encode(DistinguishedName, attributes.reverse());
+}
+
+function unescapeValue(escaped: string): Buffer {
+  const pieces = [...escaped.matchAll(/\\([0-9a-f]{2})|\\?(.)/gisu)];
+  return Buffer.concat(pieces.map(([, hex, char = '']) => (hex ? Buffer.from(hex, 'hex') : Buffer.from(char))));
 }

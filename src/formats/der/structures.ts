@@ -205,6 +205,11 @@ export function withDer<T>(codec: Codec<T>): Codec<{ value: T; der: Buffer }> {
   };
 }
 
+/** What `withDer` writes. */
+export function encoded<T>(codec: Codec<T>, value: NoInfer<T>): { value: T; der: Buffer } {
+  return { value, der: encode(codec, value) };
+}
+
 /** For a structure that contains itself. The depth cap bounds the recursion. */
 export function lazy<T>(name: string, codec: () => Codec<T>): Codec<T> {
   return {

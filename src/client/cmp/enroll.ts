@@ -1,0 +1,131 @@
+// Asks for a certificate, checks it, and confirms or rejects it: RFC 9483 §4.1.
+import type { KeyObject } from 'node:crypto';
+import { KeywardError, messageOf } from '../../errors.ts';
+import {
+  type Body,
+  type CertResponse,
+  type RequestType,
+  responseTypes,
+  WHOLE_MESSAGE,
+} from '../../formats/cmp/body.ts';
+import { certHash } from '../../formats/cmp/cert-hash.ts';
+import { decryptCertificate } from '../../formats/cmp/envelope.ts';
+import { CMP2000, CMP2021, hasImplicitConfirm, IMPLICIT_CONFIRM, type Message } from '../../formats/cmp/message.ts';
+import { CmpError, isGranted, type StatusInfo, statuses, toRejection } from '../../formats/cmp/status.ts';
+import type { PublicKey } from '../../formats/keys.ts';
+import { parseCertificate } from '../../formats/x509.ts';
+import { findCertificationPath } from '../../policy/certification-path.ts';
+import type { Connection } from './connection.ts';
+import { type Conversation, converse, invalidReply, refused } from './conversation.ts';
+import type { Abortable } from './options.ts';
+import { readCertificates } from './trust.ts';
+
+export interface Enrolled {
+  /** In DER, as are the others. */
+  certificate: Buffer;
+  /** The intermediates above it. Where no root is known, the server's extraCerts as they came. */
+  chain: Buffer[];
+  /** Roots that the server offers. */
+  caPubs: Buffer[];
+  /** The CA changed something that was asked for. */
+  modified: boolean;
+}
+
+export interface Acceptance extends Abortable {
+  /** Asks the server to skip the confirmation. */
+  implicitConfirm?: boolean;
+  /** Runs before the confirmation, so it is the place to save the certificate. If it throws, we reject it. */
+  accept?(enrolled: Enrolled): void | Promise<void>;
+}
+
+export interface Application {
+  type: RequestType;
+  body: Body;
+  publicKey: PublicKey;
+  /** Set when the certificate is to come encrypted. */
+  decryptionKey?: KeyObject;
+}
+
+export async function obtain(
+  connection: Connection,
+  application: Application,
+  acceptance: Acceptance,
+): Promise<Enrolled> {
+  const { type, body, publicKey, decryptionKey } = application;
+  // RFC 9810 §7: version 3 only where its syntax is needed.
+  const conversation = converse(connection, acceptance.signal, decryptionKey ? CMP2021 : CMP2000);
+  const asksImplicit = acceptance.implicitConfirm && !decryptionKey;
+  const reply = await conversation.ask(body, asksImplicit ? [IMPLICIT_CONFIRM] : []);
+  const { response, caPubs } = responseOf(reply, type);
+  const certificate = certificateOf(response, decryptionKey);
+  const isImplicit = asksImplicit && hasImplicitConfirm(reply.header);
+
+  let enrolled: Enrolled;
+  try {
+    const chain = checkCertificate(connection, certificate, publicKey, conversation.certificates, caPubs);
+    enrolled = { certificate, chain, caPubs, modified: response.status.status === statuses.grantedWithMods };
+    await acceptance.accept?.(enrolled);
+  } catch (error) {
+    const status = toRejection(new CmpError('incorrectData', 'the client does not accept the certificate'));
+    // The cause matters more than a failure to deliver this: a server treats silence as a rejection too.
+    if (!isImplicit) await confirm(conversation, certificate, response, status).catch(() => {});
+    throw new KeywardError('cmp_certificate_rejected', `the certificate was not accepted: ${messageOf(error)}`, {
+      cause: error,
+    });
+  }
+  if (!isImplicit) await confirm(conversation, certificate, response, { status: statuses.accepted });
+  return enrolled;
+}
+
+function responseOf({ body }: Message, type: RequestType): { response: CertResponse; caPubs: Buffer[] } {
+  const expected = responseTypes[type];
+  if (body.type !== expected) throw invalidReply(`it is of the type ${body.type}, not ${expected}`);
+  const { responses, caPubs = [] } = body.value;
+  const [response, another] = responses;
+  if (!response || another) throw invalidReply(`it holds ${responses.length} responses to one request`);
+  if (!isGranted(response.status)) throw refused(response.status);
+  if (response.certReqId !== 0 && !(type === 'p10cr' && response.certReqId === WHOLE_MESSAGE)) {
+    throw invalidReply(`it has the certReqId ${response.certReqId}`);
+  }
+  return { response, caPubs };
+}
+
+function certificateOf({ keyPair }: CertResponse, decryptionKey: KeyObject | undefined): Buffer {
+  if (!keyPair) throw invalidReply('it grants the request, but holds no certificate');
+  if (keyPair.certificate.type === 'plain') return keyPair.certificate.value;
+  if (!decryptionKey) throw invalidReply('its certificate is encrypted, which we did not ask for');
+  return decryptCertificate(keyPair.certificate.value, decryptionKey);
+}
+
+/** Returns the chain. */
+function checkCertificate(
+  { trust, clock }: Connection,
+  der: Buffer,
+  publicKey: PublicKey,
+  extraCerts: Buffer[],
+  caPubs: Buffer[],
+): Buffer[] {
+  const certificate = parseCertificate(der);
+  if (!certificate.publicKey.spki.equals(publicKey.spki)) throw invalidReply('its certificate is for another key');
+  // Roots from a verified reply count only when we have none of our own.
+  const anchors = trust.anchors.length > 0 ? trust.anchors : readCertificates(caPubs);
+  if (anchors.length === 0) return extraCerts;
+  // A certificate may start later than now: on request, or because the CA's clock is ahead of ours.
+  const when = Math.max(clock(), certificate.notBefore);
+  const path = findCertificationPath(certificate, readCertificates(extraCerts), anchors, when);
+  if (!path) throw invalidReply('its certificate has no valid path to a trust anchor');
+  return path.slice(1, -1).map((issuer) => issuer.der);
+}
+
+async function confirm(
+  conversation: Conversation,
+  certificate: Buffer,
+  { certReqId }: CertResponse,
+  status: StatusInfo,
+) {
+  const { body } = await conversation.ask({
+    type: 'certConf',
+    value: [{ certHash: certHash(certificate), certReqId, status }],
+  });
+  if (body.type !== 'pkiConf') throw invalidReply(`it is of the type ${body.type}, not pkiConf`);
+}

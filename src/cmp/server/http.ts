@@ -1,0 +1,47 @@
+// CMP over HTTP: RFC 6712.
+import type { IncomingMessage, RequestListener, ServerResponse } from 'node:http';
+import { isCmpMediaType, MEDIA_TYPE } from '../../formats/cmp/media-type.ts';
+import type { CmpServer } from './server.ts';
+
+/** An oversized body is read and dropped up to here: a client that is still sending would not see our error. */
+const MAX_DISCARDED_BYTES = 4 * 1024 * 1024;
+
+/** For `http.createServer` or `https.createServer`. It answers on every path; callbacks see which in `origin`. */
+export function createHttpHandler(server: CmpServer): RequestListener {
+  return (request, response) => {
+    if (request.method !== 'POST') return refuse(response.setHeader('allow', 'POST'), 405, 'send CMP messages by POST');
+    if (!isCmpMediaType(request.headers['content-type'])) return refuse(response, 415, `send ${MEDIA_TYPE}`);
+    answer(server, request, response).catch(() => response.destroy());
+  };
+}
+
+function refuse(response: ServerResponse, status: number, advice: string): void {
+  response.writeHead(status, { 'content-type': 'text/plain', connection: 'close' }).end(`${advice}\n`);
+}
+
+async function answer(server: CmpServer, request: IncomingMessage, response: ServerResponse): Promise<void> {
+  // A client that sends its headers and body apart must not be kept waiting by Nagle's algorithm on our side.
+  request.socket.setNoDelay(true);
+  const origin = { address: request.socket.remoteAddress, path: request.url };
+  const reply = await server.handle(await readBody(request, server.maxMessageBytes), origin);
+  if (!request.complete) response.setHeader('connection', 'close');
+  // §3.3: a CMP error is still a CMP response, and has the status 200.
+  response.writeHead(200, { 'content-type': MEDIA_TYPE, 'content-length': reply.length, 'cache-control': 'no-cache' });
+  response.end(reply);
+}
+
+function readBody(request: IncomingMessage, limit: number): Promise<Buffer> {
+  return new Promise((resolve, reject) => {
+    const chunks: Buffer[] = [];
+    let length = 0;
+    const finish = () => resolve(Buffer.concat(chunks));
+    request.on('end', finish).on('error', reject);
+    request.on('data', (chunk: Buffer) => {
+      if (length <= limit) chunks.push(chunk);
+      length += chunk.length;
+      if (length <= limit + MAX_DISCARDED_BYTES) return;
+      request.pause();
+      finish();
+    });
+  });
+}

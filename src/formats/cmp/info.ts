@@ -1,0 +1,116 @@
+// The values of general messages: RFC 9810 §5.3.19.14 to §5.3.19.17.
+import { curves } from '../curves.ts';
+import * as asn1 from '../der/index.ts';
+import { fromGeneralNames, GeneralNames, toGeneralName } from '../general-name.ts';
+import type { KeyType } from '../keys.ts';
+import type { Name } from '../names.ts';
+import { oids } from '../oids.ts';
+import { AlgorithmIdentifier } from '../spki.ts';
+import { subjectAltName } from '../x509-extensions.ts';
+import { Time, toTime } from '../x509-fields.ts';
+import { CertTemplate, Controls } from './crmf.ts';
+import { cmpOids } from './oids.ts';
+
+/** Certificates in DER: the new root, and those that link it with the old one. */
+export interface RootUpdate {
+  newWithNew: Buffer;
+  newWithOld?: Buffer;
+  oldWithNew?: Buffer;
+}
+
+export const RootUpdate: asn1.Codec<RootUpdate> = asn1.sequence({
+  newWithNew: asn1.any,
+  newWithOld: asn1.optional(asn1.explicit(0, asn1.any)),
+  oldWithNew: asn1.optional(asn1.explicit(1, asn1.any)),
+});
+
+export type KeySpec = { type: Exclude<KeyType, 'rsa'> } | { type: 'rsa'; bits: number };
+
+/** What a CA wants requests to look like. */
+export interface RequestTemplate {
+  /** Distinguished names in DER. */
+  issuer?: Buffer;
+  subject?: Buffer;
+  names?: Name[];
+  keys?: KeySpec[];
+}
+
+const TemplateContent = asn1.sequence({ template: CertTemplate, keySpec: asn1.optional(Controls) });
+
+const keyAlgorithms = [
+  ...Object.values(curves).map(({ type, oid }) => ({
+    type,
+    der: asn1.encode(AlgorithmIdentifier, { oid: oids.ecPublicKey, parameters: asn1.encode(asn1.oid, oid) }),
+  })),
+  { type: 'ed25519' as const, der: asn1.encode(AlgorithmIdentifier, { oid: oids.ed25519 }) },
+];
+
+export function encodeRequestTemplate({ issuer, subject, names = [], keys = [] }: RequestTemplate): Buffer {
+  const extensions = names.length > 0 ? [subjectAltName.create(names.map(toGeneralName))] : undefined;
+  const keySpec = keys.flatMap(
+    (key): asn1.Infer<typeof Controls> =>
+      key.type === 'rsa'
+        ? [{ type: cmpOids.rsaKeyLen, value: asn1.encode(asn1.smallInteger, key.bits) }]
+        : keyAlgorithms.filter(({ type }) => type === key.type).map(({ der }) => ({ type: cmpOids.algId, value: der })),
+  );
+  const template = { issuer, subject, extensions };
+  return asn1.encode(TemplateContent, { template, keySpec: keySpec.length > 0 ? keySpec : undefined });
+}
+
+/** Key types that we cannot use are left out. */
+export function parseRequestTemplate(der: Buffer): RequestTemplate {
+  const { template, keySpec = [] } = asn1.decode(TemplateContent, der, 'the request template');
+  // RFC 9483 §4.3.3: an empty value is one for the client to fill in.
+  const given = subjectAltName
+    .find(template.extensions ?? [])
+    ?.filter((n) => n.type !== 'iPAddress' || n.value.length > 0);
+  const keys = keySpec.flatMap(({ type, value }): KeySpec[] =>
+    type === cmpOids.rsaKeyLen
+      ? [{ type: 'rsa', bits: asn1.decode(asn1.smallInteger, value, 'the RSA key length') }]
+      : keyAlgorithms.filter((known) => known.der.equals(value)).map((known) => ({ type: known.type })),
+  );
+  return { issuer: template.issuer, subject: template.subject, names: fromGeneralNames(given ?? []).names, keys };
+}
+
+/** Which CRL a client wants. The URL only names a CRL that the server has: never fetch it. */
+export interface CrlQuery {
+  /** A distinguished name in DER. */
+  issuer?: Buffer;
+  url?: string;
+  /** Of the CRL that the client has, in epoch milliseconds. */
+  thisUpdate?: number;
+}
+
+const CrlStatusList = asn1.sequenceOf(
+  asn1.sequence({
+    source: asn1.choice({
+      point: asn1.explicit(0, asn1.choice({ fullName: asn1.implicit(0, GeneralNames), relativeName: asn1.any })),
+      issuer: asn1.explicit(1, GeneralNames),
+    }),
+    thisUpdate: asn1.optional(Time),
+  }),
+);
+
+export function encodeCrlQuery(query: CrlQuery & ({ issuer: Buffer } | { url: string })): Buffer {
+  const { issuer, url = '' } = query;
+  const thisUpdate = query.thisUpdate === undefined ? undefined : toTime(query.thisUpdate);
+  return asn1.encode(CrlStatusList, [
+    {
+      source: issuer
+        ? { type: 'issuer', value: [{ type: 'directoryName', value: issuer }] }
+        : { type: 'point', value: { type: 'fullName', value: [{ type: 'uniformResourceIdentifier', value: url }] } },
+      thisUpdate,
+    },
+  ]);
+}
+
+export function parseCrlQueries(der: Buffer): CrlQuery[] {
+  return asn1.decode(CrlStatusList, der, 'the list of CRLs').map(({ source, thisUpdate }) => {
+    const names = source.type === 'issuer' ? source.value : source.value.type === 'fullName' ? source.value.value : [];
+    return {
+      issuer: names.find((name) => name.type === 'directoryName')?.value,
+      url: names.find((name) => name.type === 'uniformResourceIdentifier')?.value,
+      thisUpdate: thisUpdate?.value,
+    };
+  });
+}

@@ -1,0 +1,120 @@
+// PasswordBasedMac (RFC 4211 §4.4) and PBMAC1 (RFC 8018 §7.1 and appendix A.5).
+import { createHmac, pbkdf2Sync } from 'node:crypto';
+import * as asn1 from '../der/index.ts';
+import { oids } from '../oids.ts';
+import { AlgorithmIdentifier, NULL_PARAMETERS } from '../spki.ts';
+import { iterateHash } from './iterated-hash.ts';
+import { cmpOids } from './oids.ts';
+import { CmpError, failingWith } from './status.ts';
+
+/** RFC 4211 §4.4. */
+const MIN_ITERATIONS = 100;
+export const DEFAULT_MAX_ITERATIONS = 10_000;
+const MAX_SALT_BYTES = 128;
+const KEY_BYTES = { min: 16, max: 128 };
+
+const HMAC_SHA1 = '1.2.840.113549.2.7';
+const HMAC_SHA256 = '1.2.840.113549.2.9';
+
+// SHA-1 stays because its collisions help against neither use, and HMAC-SHA1 is what OpenSSL sends by default.
+const hashes = new Map([
+  [oids.sha1, 'sha1'],
+  ['2.16.840.1.101.3.4.2.4', 'sha224'],
+  [oids.sha256, 'sha256'],
+  [oids.sha384, 'sha384'],
+  [oids.sha512, 'sha512'],
+]);
+const hmacs = new Map([
+  ['1.3.6.1.5.5.8.1.2', 'sha1'],
+  [HMAC_SHA1, 'sha1'],
+  ['1.2.840.113549.2.8', 'sha224'],
+  [HMAC_SHA256, 'sha256'],
+  ['1.2.840.113549.2.10', 'sha384'],
+  ['1.2.840.113549.2.11', 'sha512'],
+]);
+
+const PbmParameter = asn1.sequence({
+  salt: asn1.octetString,
+  owf: AlgorithmIdentifier,
+  iterations: asn1.smallInteger,
+  mac: AlgorithmIdentifier,
+});
+
+const Pbkdf2Parameters = asn1.sequence({
+  salt: asn1.octetString,
+  iterations: asn1.smallInteger,
+  keyLength: asn1.optional(asn1.smallInteger),
+  prf: asn1.optional(AlgorithmIdentifier),
+});
+
+const Pbmac1Parameters = asn1.sequence({ kdf: AlgorithmIdentifier, mac: AlgorithmIdentifier });
+
+export type MacSuite = { mac: AlgorithmIdentifier } & (
+  | ({ scheme: 'pbm' } & asn1.Infer<typeof PbmParameter>)
+  | ({ scheme: 'pbmac1' } & asn1.Infer<typeof Pbkdf2Parameters>)
+);
+
+export function isMacAlgorithm({ oid }: AlgorithmIdentifier): boolean {
+  return oid === cmpOids.passwordBasedMac || oid === cmpOids.pbmac1;
+}
+
+/** With SHA-256 throughout. */
+export function createMacSuite(scheme: MacSuite['scheme'], salt: Buffer, iterations: number): MacSuite {
+  const mac = { oid: HMAC_SHA256, parameters: NULL_PARAMETERS };
+  return scheme === 'pbm'
+    ? { scheme, salt, iterations, mac, owf: { oid: oids.sha256 } }
+    : { scheme, salt, iterations, mac, prf: mac, keyLength: 32 };
+}
+
+/** A stranger chooses these parameters, so whatever sets the cost is bounded here, before anything is computed. */
+export function readMacSuite(algorithm: AlgorithmIdentifier, maxIterations: number): MacSuite {
+  const suite = failingWith('badAlg', () => decodeSuite(algorithm));
+  const { iterations, salt } = suite;
+  if (iterations < MIN_ITERATIONS || iterations > maxIterations) {
+    throw new CmpError('badAlg', `the MAC has ${iterations} iterations; use ${MIN_ITERATIONS} to ${maxIterations}`);
+  }
+  if (salt.length > MAX_SALT_BYTES) throw new CmpError('badAlg', `the MAC's salt has over ${MAX_SALT_BYTES} bytes`);
+  if (suite.scheme === 'pbmac1') {
+    // RFC 9579 §5 likewise refuses parameters without a key length: an HMAC has no length of its own to fall back on.
+    const { keyLength = 0 } = suite;
+    if (keyLength < KEY_BYTES.min || keyLength > KEY_BYTES.max) {
+      throw new CmpError('badAlg', `PBMAC1 must give a key length of ${KEY_BYTES.min} to ${KEY_BYTES.max} bytes`);
+    }
+  }
+  digestsOf(suite);
+  return suite;
+}
+
+function decodeSuite({ oid, parameters }: AlgorithmIdentifier): MacSuite {
+  const decode = <T>(codec: asn1.Codec<T>, der: Buffer = Buffer.alloc(0)) =>
+    asn1.decode(codec, der, 'the MAC algorithm');
+  if (oid === cmpOids.passwordBasedMac) return { scheme: 'pbm', ...decode(PbmParameter, parameters) };
+  const { kdf, mac } = decode(Pbmac1Parameters, parameters);
+  if (kdf.oid !== cmpOids.pbkdf2) throw new CmpError('badAlg', `PBMAC1 must use PBKDF2, not ${kdf.oid}`);
+  return { scheme: 'pbmac1', mac, ...decode(Pbkdf2Parameters, kdf.parameters) };
+}
+
+function digestsOf(suite: MacSuite): { derivation: string; mac: string } {
+  const find = (known: Map<string, string>, oid: string) => {
+    const name = known.get(oid);
+    if (!name) throw new CmpError('badAlg', `the MAC uses the algorithm ${oid}; use SHA-256 and HMAC-SHA256`);
+    return name;
+  };
+  const derivation = suite.scheme === 'pbm' ? find(hashes, suite.owf.oid) : find(hmacs, suite.prf?.oid ?? HMAC_SHA1);
+  return { derivation, mac: find(hmacs, suite.mac.oid) };
+}
+
+export function toMacAlgorithm(suite: MacSuite): AlgorithmIdentifier {
+  if (suite.scheme === 'pbm') return { oid: cmpOids.passwordBasedMac, parameters: asn1.encode(PbmParameter, suite) };
+  const kdf = { oid: cmpOids.pbkdf2, parameters: asn1.encode(Pbkdf2Parameters, suite) };
+  return { oid: cmpOids.pbmac1, parameters: asn1.encode(Pbmac1Parameters, { kdf, mac: suite.mac }) };
+}
+
+export function computeMac(suite: MacSuite, secret: Buffer, data: Buffer): Buffer {
+  const { derivation, mac } = digestsOf(suite);
+  const key =
+    suite.scheme === 'pbm'
+      ? iterateHash(derivation, Buffer.concat([secret, suite.salt]), suite.iterations)
+      : pbkdf2Sync(secret, suite.salt, suite.iterations, suite.keyLength ?? 0, derivation);
+  return createHmac(mac, key).update(data).digest();
+}

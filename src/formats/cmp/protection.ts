@@ -1,0 +1,133 @@
+// RFC 9810 §5.1.3: making and checking the protection of a message. Whom to trust is for the caller to say.
+import { isUtf8 } from 'node:buffer';
+import { type KeyObject, timingSafeEqual } from 'node:crypto';
+import { LRUCache } from 'lru-cache';
+import { KeywardError } from '../../errors.ts';
+import type { GeneralName } from '../general-name.ts';
+import { publicKeyOf } from '../keys.ts';
+import {
+  algorithmsFor,
+  fromAlgorithmIdentifier,
+  type SignatureAlgorithm,
+  signWith,
+  toAlgorithmIdentifier,
+  verifySignature,
+} from '../signature.ts';
+import { type Certificate, parseCertificate } from '../x509.ts';
+import { commonNamesOf, isSameDn } from '../x509-name.ts';
+import {
+  computeMac,
+  DEFAULT_MAX_ITERATIONS,
+  isMacAlgorithm,
+  type MacSuite,
+  readMacSuite,
+  toMacAlgorithm,
+} from './mac.ts';
+import { type Header, type Message, newNonce, type Protector } from './message.ts';
+import { CmpError, failingWith } from './status.ts';
+
+/** A certificate and the means to sign with its key. */
+export type SigningIdentity = {
+  /** In DER: the signer's own certificate, then its intermediates. */
+  certificates: Buffer[];
+  /** By default, the usual one for the key. */
+  algorithm?: SignatureAlgorithm;
+} & (
+  | { key: KeyObject }
+  | {
+      /** For a key outside the process. It hashes and signs `data`; an ECDSA signature is DER. */
+      sign(algorithm: SignatureAlgorithm, data: Buffer): Promise<Buffer>;
+    }
+);
+
+export type Protection = { kind: 'mac'; suite: MacSuite; reference?: string } | { kind: 'signature' };
+
+/** How the message claims to be protected. */
+export function protectionOf({ header, protection }: Message, maxIterations = DEFAULT_MAX_ITERATIONS): Protection {
+  const algorithm = header.protectionAlg;
+  if (!algorithm || !protection)
+    throw new CmpError('wrongIntegrity', 'the message is not protected; use a MAC or sign it');
+  if (!isMacAlgorithm(algorithm)) return { kind: 'signature' };
+  return { kind: 'mac', suite: readMacSuite(algorithm, maxIterations), reference: referenceOf(header) };
+}
+
+/** RFC 9483 §3.1: the senderKID names the secret, and so does the sender's common name. */
+function referenceOf({ senderKid, sender }: Header): string | undefined {
+  if (senderKid) return isUtf8(senderKid) ? senderKid.toString() : undefined;
+  if (sender.type !== 'directoryName') return undefined;
+  return failingWith('badDataFormat', () => commonNamesOf(sender.value)).at(-1);
+}
+
+export function hasValidMac({ protectedPart, protection }: Message, suite: MacSuite, secret: Buffer): boolean {
+  const expected = computeMac(suite, secret, protectedPart);
+  return protection?.length === expected.length && timingSafeEqual(protection, expected);
+}
+
+/** Every message of a transaction carries the same certificate. */
+const recentSigners = new LRUCache<string, Certificate>({
+  maxSize: 512 * 1024,
+  sizeCalculation: ({ der }) => der.length,
+});
+
+export function parseSigner(der: Buffer): Certificate {
+  const id = der.toString('latin1');
+  const recent = recentSigners.get(id);
+  if (recent) return recent;
+  const certificate = failingWith('badMessageCheck', () => parseCertificate(Buffer.from(der)));
+  recentSigners.set(id, certificate);
+  return certificate;
+}
+
+/** RFC 9483 §3.5: the header names this certificate, which may sign, and its key signed the message. */
+export function checkSignature({ header, protectedPart, protection }: Message, signer: Certificate): void {
+  const { protectionAlg, sender, senderKid } = header;
+  if (!protectionAlg || !protection || isMacAlgorithm(protectionAlg)) {
+    throw new CmpError('wrongIntegrity', 'the message is not signed');
+  }
+  const scheme = failingWith('badAlg', () => fromAlgorithmIdentifier(protectionAlg));
+  if (sender.type !== 'directoryName' || !isSameDn(sender.value, signer.subject)) {
+    throw new CmpError('badMessageCheck', "the sender is not the subject of the signer's certificate");
+  }
+  if (senderKid && signer.subjectKeyId && !senderKid.equals(signer.subjectKeyId)) {
+    throw new CmpError('badMessageCheck', "the senderKID is not the key identifier of the signer's certificate");
+  }
+  if (!verifySignature(signer.publicKey, scheme, protectedPart, protection)) {
+    throw new CmpError('badMessageCheck', "the signature does not match the signer's certificate");
+  }
+  if (signer.keyUsage.length > 0 && !signer.keyUsage.includes('digitalSignature')) {
+    throw new CmpError('signerNotTrusted', "the signer's certificate lacks the key usage digitalSignature");
+  }
+}
+
+/** For one message: it draws a fresh salt. */
+export function macProtector(model: MacSuite, secret: Buffer, sender: GeneralName, senderKid?: Buffer): Protector {
+  const suite = { ...model, salt: newNonce() };
+  const protect = (data: Buffer) => computeMac(suite, secret, data);
+  return { sender, senderKid, algorithm: toMacAlgorithm(suite), certificates: [], protect };
+}
+
+export function signatureProtector(identity: SigningIdentity): Protector {
+  const invalid = (fault: string) => new KeywardError('cmp_identity_invalid', `cannot sign CMP messages: ${fault}`);
+  const { certificates } = identity;
+  if (!certificates[0]) throw invalid("the list of certificates is empty; put the signer's own first");
+  const { subject, subjectKeyId, publicKey } = parseCertificate(certificates[0]);
+  const usable = algorithmsFor(publicKey.type);
+  const { algorithm = usable[0] } = identity;
+  if (!usable.includes(algorithm)) throw invalid(`a key of type ${publicKey.type} cannot make ${algorithm} signatures`);
+  if ('key' in identity && !publicKeyOf(identity.key).spki.equals(publicKey.spki)) {
+    throw invalid('the key does not belong to the first certificate');
+  }
+  return {
+    sender: { type: 'directoryName', value: subject },
+    senderKid: subjectKeyId,
+    algorithm: toAlgorithmIdentifier(algorithm),
+    certificates,
+    protect(data) {
+      if ('key' in identity) return signWith(identity.key, algorithm, data);
+      return identity.sign(algorithm, data).then((signature) => {
+        if (verifySignature(publicKey, algorithm, data, signature)) return signature;
+        throw invalid('the signature that came back does not match the first certificate');
+      });
+    },
+  };
+}

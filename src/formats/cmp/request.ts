@@ -1,0 +1,171 @@
+// What an ir, cr, kur or p10cr asks for, with its proof of possession checked.
+import { KeywardError } from '../../errors.ts';
+import { CertificationRequestInfo, type Csr, parseCsr } from '../csr.ts';
+import * as asn1 from '../der/index.ts';
+import { fromGeneralNames, GeneralName } from '../general-name.ts';
+import { type PublicKey, parsePublicKey } from '../keys.ts';
+import { oids } from '../oids.ts';
+import { fromAlgorithmIdentifier, Signed, verifySignature } from '../signature.ts';
+import { SubjectPublicKeyInfo } from '../spki.ts';
+import type { Certificate } from '../x509.ts';
+import { checkUnique, type Extension, Extensions, subjectAltName } from '../x509-extensions.ts';
+import { commonNamesOf, encodeDn, isEmptyDn, isSameDn } from '../x509-name.ts';
+import { type RequestType, WHOLE_MESSAGE } from './body.ts';
+import { CertId, type CertReqMsg, ENCRYPTED_CERTIFICATE, SigningKeyInput } from './crmf.ts';
+import { certProfileOf, type Header, type Message } from './message.ts';
+import { cmpOids } from './oids.ts';
+import { CmpError, failingWith } from './status.ts';
+
+/** With `encryptedCertificate`, possession is proved only once the certificate is confirmed. */
+export type ProofMethod = 'signature' | 'encryptedCertificate' | 'raVerified';
+
+/** What a client asks for. Its names and extensions are only claims. */
+export interface CertificateRequest extends Omit<Csr, 'der'> {
+  type: RequestType;
+  proof: ProofMethod;
+  /** The PKCS #10 request of a p10cr. */
+  csr?: Buffer;
+  /** Epoch milliseconds. */
+  notBefore?: number;
+  notAfter?: number;
+  extensions: Extension[];
+  /** The certProfile of the header. */
+  profile?: string;
+}
+
+/** Who protected the message, as the caller has verified. */
+export interface Requester {
+  /** Absent for a MAC. */
+  certificate?: Certificate;
+  isRegistrationAuthority: boolean;
+}
+
+type Content = Omit<CertificateRequest, 'type' | 'profile'>;
+
+/** The sender chooses the key, and with it what the proof costs us. */
+const MAX_RSA_BITS = 8192;
+const MIN_RSA_ENCRYPTION_BITS = 2048;
+
+/** RFC 9483 §4.1: one request in a message. */
+function onlyRequest(requests: CertReqMsg[]): CertReqMsg {
+  const [request, another] = requests;
+  if (!request || another) throw new CmpError('badRequest', `the message has ${requests.length} requests; send one`);
+  if (request.request.value.certReqId < 0) throw new CmpError('badRequest', 'the certReqId is negative; use 0');
+  return request;
+}
+
+/** Enough to answer the request, if only with a rejection. */
+export function identifyRequest({ body }: Message): { type: RequestType; certReqId: number } {
+  if (body.type === 'p10cr') return { type: body.type, certReqId: WHOLE_MESSAGE };
+  if (body.type !== 'ir' && body.type !== 'cr' && body.type !== 'kur') throw notARequest();
+  return { type: body.type, certReqId: onlyRequest(body.value).request.value.certReqId };
+}
+
+function notARequest(): CmpError {
+  return new CmpError('badRequest', 'the message is not a certificate request');
+}
+
+/** Checks every rule that needs no policy: the proof of possession, who may use `raVerified`, and who may send a kur. */
+export function readCertificateRequest({ header, body }: Message, requester: Requester): CertificateRequest {
+  const profile = certProfileOf(header);
+  if (body.type === 'p10cr') return { type: body.type, profile, ...readPkcs10(body.value) };
+  if (body.type !== 'ir' && body.type !== 'cr' && body.type !== 'kur') throw notARequest();
+  const message = onlyRequest(body.value);
+  const wanted = failingWith('badCertTemplate', () => readTemplate(message));
+  const proof = checkProof(message, wanted.publicKey, header, requester);
+  if (body.type === 'kur') checkKeyUpdate(message, wanted, requester.certificate);
+  return { type: body.type, profile, proof, ...wanted };
+}
+
+function readPkcs10(der: Buffer): Content {
+  try {
+    const { der: csr, ...content } = parseCsr(der);
+    const { attributes } = asn1.decode(CertificationRequestInfo, asn1.decode(Signed, der).tbs);
+    const list = attributes?.find(({ type }) => type === oids.extensionRequest)?.values[0];
+    return { proof: 'signature', csr, extensions: list ? asn1.decode(Extensions, list) : [], ...content };
+  } catch (error) {
+    if (!(error instanceof KeywardError)) throw error;
+    if (error.code === 'signature_unsupported') throw new CmpError('badAlg', error.message);
+    throw new CmpError(error.code === 'csr_invalid' ? 'badPOP' : 'badCertTemplate', error.message);
+  }
+}
+
+function readTemplate({ request }: CertReqMsg): Omit<Content, 'proof'> {
+  const { subject = encodeDn({}), publicKey: key, validity, extensions = [] } = request.value.template;
+  if (!key?.subjectPublicKey.length) {
+    throw new CmpError('badCertTemplate', 'the template has no public key, and this server generates none');
+  }
+  const publicKey = parsePublicKey(asn1.encode(SubjectPublicKeyInfo, key));
+  if (publicKey.bits > MAX_RSA_BITS) {
+    throw new CmpError('badCertTemplate', `the RSA key has ${publicKey.bits} bits; use at most ${MAX_RSA_BITS}`);
+  }
+  checkUnique(extensions, 'the template');
+  const { names, otherNames } = fromGeneralNames(subjectAltName.find(extensions) ?? []);
+  const [notBefore, notAfter] = [validity?.notBefore?.value, validity?.notAfter?.value];
+  return {
+    publicKey,
+    subject,
+    commonNames: commonNamesOf(subject),
+    names,
+    otherNames,
+    notBefore,
+    notAfter,
+    extensions,
+  };
+}
+
+function checkProof({ request, proof }: CertReqMsg, key: PublicKey, header: Header, requester: Requester): ProofMethod {
+  if (!proof) throw new CmpError('badPOP', 'the request has no proof of possession');
+  if (proof.type === 'raVerified') {
+    if (requester.isRegistrationAuthority) return 'raVerified';
+    throw new CmpError('notAuthorized', 'only an authorized RA may claim raVerified; sign the request with its key');
+  }
+  if (proof.type === 'signature') {
+    const { input, algorithm, signature } = proof.value;
+    const scheme = failingWith('badAlg', () => fromAlgorithmIdentifier(algorithm));
+    if (verifySignature(key, scheme, input ? signedInput(input, key, header) : request.der, signature))
+      return 'signature';
+    throw new CmpError('badPOP', 'the proof of possession does not match the public key');
+  }
+  if (proof.value.type !== 'subsequentMessage' || proof.value.value !== ENCRYPTED_CERTIFICATE) {
+    throw new CmpError('badPOP', 'prove possession by signature, or ask for an encrypted certificate');
+  }
+  if (key.type === 'ed25519' || (key.type === 'rsa' && key.bits < MIN_RSA_ENCRYPTION_BITS)) {
+    throw new CmpError('badPOP', `an encrypted certificate needs an EC key, or RSA of ${MIN_RSA_ENCRYPTION_BITS} bits`);
+  }
+  return 'encryptedCertificate';
+}
+
+/** RFC 4211 §4.1: in place of the request, the key may sign itself and the name of the sender. */
+function signedInput(input: asn1.Infer<typeof SigningKeyInput>, key: PublicKey, { sender }: Header): Buffer {
+  const { authInfo, spki } = input;
+  const namesSender =
+    authInfo.type === 'sender' && asn1.encode(GeneralName, authInfo.value).equals(asn1.encode(GeneralName, sender));
+  if (!namesSender || !spki.equals(key.spki)) {
+    throw new CmpError('badPOP', "poposkInput must hold the message's sender and the template's public key");
+  }
+  return asn1.encode(SigningKeyInput, input);
+}
+
+/** RFC 9483 §4.1.3. */
+function checkKeyUpdate({ request }: CertReqMsg, wanted: Omit<Content, 'proof'>, old: Certificate | undefined): void {
+  if (!old) throw new CmpError('wrongIntegrity', 'a kur must be signed by the certificate that it updates');
+  for (const { type, value } of request.value.controls ?? []) {
+    if (type !== cmpOids.oldCertId) continue;
+    const { issuer, serial } = failingWith('badCertId', () => asn1.decode(CertId, value, 'the oldCertId'));
+    if (
+      issuer.type !== 'directoryName' ||
+      !isSameDn(issuer.value, old.issuer) ||
+      serial.toString('hex') !== old.serial
+    ) {
+      throw new CmpError('notAuthorized', 'a kur must be signed by the certificate that its oldCertId names');
+    }
+  }
+  const keepsNames =
+    (isEmptyDn(wanted.subject) || isSameDn(wanted.subject, old.subject)) &&
+    wanted.names.every(({ type, value }) =>
+      old.names.some((n) => n.type === type && n.value === value.toLowerCase()),
+    ) &&
+    wanted.otherNames.every((name) => old.otherNames.includes(name));
+  if (!keepsNames) throw new CmpError('badCertTemplate', 'a kur cannot change the subject or add a name; send a cr');
+}

@@ -1,0 +1,67 @@
+// RFC 5280 §6.1, without revocation and certificate policies, for certificates that sign CMP messages.
+import { oids } from '../formats/oids.ts';
+import { type Certificate, isSignedBy } from '../formats/x509.ts';
+import { isSameDn } from '../formats/x509-name.ts';
+import { constraintViolation } from './lint.ts';
+
+/** The sender supplies the intermediates, and each costs a verification. Any beyond these are ignored. */
+const MAX_INTERMEDIATES = 8;
+
+const understood = new Set<string>([
+  oids.basicConstraints,
+  oids.keyUsage,
+  oids.extendedKeyUsage,
+  oids.subjectAltName,
+  oids.nameConstraints,
+  oids.certificatePolicies,
+]);
+
+/** The certificates from `leaf` up to an anchor, all valid at `now`. A leaf that is itself an anchor stands alone. */
+export function findCertificationPath(
+  leaf: Certificate,
+  intermediates: Certificate[],
+  anchors: Certificate[],
+  now: number,
+): Certificate[] | undefined {
+  if (!isUsable(leaf, now)) return undefined;
+  if (anchors.some(({ der }) => der.equals(leaf.der))) return [leaf];
+  // Each is followed once at most, so that certificates which sign each other cannot make the search explode.
+  const unused = new Set(intermediates.slice(0, MAX_INTERMEDIATES));
+
+  function extend(path: Certificate[], top: Certificate): Certificate[] | undefined {
+    const issued = (issuer: Certificate) =>
+      isSameDn(issuer.subject, top.issuer) &&
+      isUsable(issuer, now) &&
+      mayIssue(issuer, path) &&
+      isSignedBy(top, issuer.publicKey);
+    const anchor = anchors.find(issued);
+    if (anchor) return [...path, anchor];
+    for (const issuer of unused) {
+      if (!issued(issuer)) continue;
+      unused.delete(issuer);
+      const found = extend([...path, issuer], issuer);
+      if (found) return found;
+    }
+    return undefined;
+  }
+  return extend([leaf], leaf);
+}
+
+function isUsable({ notBefore, notAfter, extensions }: Certificate, now: number): boolean {
+  const isCurrent = notBefore <= now && now < notAfter + 1000;
+  return isCurrent && extensions.every(({ oid, critical }) => !critical || understood.has(oid));
+}
+
+function mayIssue({ ca, keyUsage, nameConstraints }: Certificate, below: Certificate[]): boolean {
+  if (!ca || (keyUsage.length > 0 && !keyUsage.includes('keyCertSign'))) return false;
+  if (below.length - 1 > (ca.pathLength ?? Number.POSITIVE_INFINITY)) return false;
+  if (!nameConstraints) return true;
+  // We compare only DNS names and addresses, so a constraint on another kind of name must fail where it could apply.
+  const otherKinds = [...nameConstraints.permitted, ...nameConstraints.excluded].filter(({ type }) => type === 'other');
+  if (otherKinds.some(({ value }) => value === 'directoryName')) return false;
+  return below.every(
+    ({ names, otherNames }) =>
+      (otherKinds.length === 0 || otherNames.length === 0) &&
+      names.every((name) => constraintViolation(name, nameConstraints) === undefined),
+  );
+}
