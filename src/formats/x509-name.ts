@@ -122,9 +122,9 @@ export function parseDn(text: string): Buffer {
     new KeywardError('name_invalid', `${quote(text)} is not a name such as "CN=pump-7,O=Example": ${fault}`);
   if (!/^(?:[^\\]|\\.)*$/s.test(text)) throw invalid('it ends in a backslash');
   const toAttribute = (part: string): Attribute => {
-    const [, label = '', escaped] = /^\s*(\w+)\s*=\s*((?:\\.|[^\\])+?)\s*$/s.exec(part) ?? [];
+    const [, label = '', escaped] = /^ *(\w+) *= *((?:\\.|[^\\ ])(?:\\.|[^\\])*?) *$/s.exec(part) ?? [];
     const known = [...shortNames].find(([, name]) => name.toLowerCase() === label.toLowerCase());
-    if (!known || !escaped?.trim()) throw invalid(`each part must give one of ${[...shortNames.values()].join(', ')}`);
+    if (!known || !escaped) throw invalid(`each part must give one of ${[...shortNames.values()].join(', ')}`);
     if (escaped.startsWith('#')) throw invalid('a value in hex is not supported');
     const [type, name] = known;
     const value = unescapeValue(escaped);

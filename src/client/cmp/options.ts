@@ -4,7 +4,7 @@ import type { Send } from './transport.ts';
 export interface SharedSecret {
   reference: string;
   secret: string | Uint8Array;
-  /** `pbm`, PasswordBasedMac, by default: OpenSSL has no PBMAC1 in CMP. */
+  /** By default `pbm`, PasswordBasedMac, which more servers have. */
   mac?: 'pbm' | 'pbmac1';
   /** 500. */
   iterations?: number;

@@ -32,7 +32,8 @@ export function httpTransport(address: string | URL, { timeoutMs = 60_000, ...op
       const response = await new Promise<IncomingMessage>((resolve, reject) => {
         const headers = { 'content-type': MEDIA_TYPE, 'content-length': message.length };
         const either = signal ? AbortSignal.any([signal, timeout]) : timeout;
-        request(url, { ...options, method: 'POST', headers, signal: either }, resolve)
+        // By default each message has its own connection: OpenSSL's server drops those that it promised to keep.
+        request(url, { agent: false, ...options, method: 'POST', headers, signal: either }, resolve)
           .on('error', reject)
           .end(message);
       });

@@ -20,7 +20,7 @@ function refuse(response: ServerResponse, status: number, advice: string): void 
 }
 
 async function answer(server: CmpServer, request: IncomingMessage, response: ServerResponse): Promise<void> {
-  // A client that sends its headers and body apart must not be kept waiting by Nagle's algorithm on our side.
+  // Whatever the server was made with: Nagle's algorithm would hold a short reply back for the client's ACK.
   request.socket.setNoDelay(true);
   const origin = { address: request.socket.remoteAddress, path: request.url };
   const reply = await server.handle(await readBody(request, server.maxMessageBytes), origin);
