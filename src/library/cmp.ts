@@ -27,7 +27,7 @@ export {
   type RevocationDecision,
   type RevokeCall,
 } from '../cmp/server/handler.ts';
-export { createHttpHandler } from '../cmp/server/http.ts';
+export { createHttpHandler, type HttpHandlerOptions } from '../cmp/server/http.ts';
 export { createMemoryStore, type MemoryStore } from '../cmp/server/memory-store.ts';
 export type { CmpServerOptions, Operation, Refusal } from '../cmp/server/options.ts';
 export type { Arrival, Authenticator, Origin, Sender } from '../cmp/server/sender.ts';

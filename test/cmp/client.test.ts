@@ -1,6 +1,11 @@
-import { describe, expect, test } from 'vitest';
+import { once } from 'node:events';
+import { createServer } from 'node:https';
+import { describe, expect, onTestFinished, test } from 'vitest';
 import { type Draft, encodeMessage, newNonce, parseMessage, unprotected } from '../../src/formats/cmp/message.ts';
+import { toPem } from '../../src/formats/pem.ts';
+import { privateKeyPem } from '../../src/formats/private-key.ts';
 import * as cmp from '../../src/library/cmp.ts';
+import { freePort } from '../support/ports.ts';
 import { deviceKey, deviceName, protectorFor } from './device.ts';
 import { CA, DAY, holder, issuer, root, serverIdentity } from './pki.ts';
 import { createRig, grant, listen, REJECT, SECRET, WAIT } from './rig.ts';
@@ -139,6 +144,23 @@ test.each([
       .enroll(wanted),
   ).rejects.toMatchObject({ code });
   expect(seen).toBe(attempts);
+});
+
+test('over HTTPS, it needs the root of the listener', async () => {
+  const rig = createRig();
+  const tls = holder(root, 'CN=Listener', {
+    names: [{ type: 'ip', value: '127.0.0.1' }],
+    extendedKeyUsage: ['serverAuth'],
+  });
+  const identity = { key: privateKeyPem(tls.key), cert: toPem('CERTIFICATE', tls.certificate) };
+  const port = await freePort();
+  const server = createServer(identity, cmp.createHttpHandler(rig.server)).listen(port, '127.0.0.1');
+  onTestFinished(() => server.close().closeAllConnections());
+  await once(server, 'listening');
+  const url = `https://127.0.0.1:${port}/`;
+  await expect(rig.client({ send: cmp.httpTransport(url), retries: 0 }).enroll(wanted)).rejects.toThrow('certificate');
+  await rig.client({ send: cmp.httpTransport(url, { ca: toPem('CERTIFICATE', root.certificate) }) }).enroll(wanted);
+  expect(rig.outcomes()).toEqual(['accepted']);
 });
 
 test('a server that never answers is given up', async () => {

@@ -80,19 +80,17 @@ describe.each(OPENSSL_RELEASES)('the mock of OpenSSL %s', (release) => {
 });
 
 describe('the mock of OpenSSL 3.5', () => {
-  test('answers the general messages', async () => {
+  // The request template is not asked for: the mock of 3.5.9 crashes on that, also with OpenSSL's own client.
+  test('gives its CA certificates, a root update and a CRL', async () => {
     const next = holder(undefined, 'CN=Next Root', CA).certificate;
     const crl = crlAt(Date.now());
     const { client } = await connect('3.5', device, (openssl) => ({
-      // The mock makes its request template from this certificate.
-      ref_cert: openssl.certificateFile(device.certificate),
       rsp_capubs: openssl.certificateFile(root.certificate),
       rsp_newwithnew: openssl.certificateFile(next),
       rsp_crl: openssl.file(crl),
     }));
     expect(await client.info.caCertificates()).toEqual([root.certificate]);
     expect(await client.info.rootUpdate()).toEqual({ newWithNew: next });
-    expect((await client.info.requestTemplate())?.keys).toContainEqual({ type: 'p256' });
     expect(await client.info.crl({ issuer: issuer.subject })).toEqual(crl);
   });
 

@@ -1,12 +1,15 @@
 // `openssl cmp` against the library's server.
 import { describe, expect, test } from 'vitest';
+import { EncryptedKey, encryptCertificate } from '../../src/formats/cmp/envelope.ts';
 import { createCsr } from '../../src/formats/csr.ts';
+import * as asn1 from '../../src/formats/der/index.ts';
 import { generateKey, type KeyType, publicKeyOf } from '../../src/formats/keys.ts';
 import { createHttpHandler, createMemoryStore, parseCertificate } from '../../src/library/cmp.ts';
 import { deviceKey, deviceName } from '../cmp/device.ts';
 import { CA, certify, crlAt, DAY, type Holder, holder, issuer, root, rsaKey, serverIdentity } from '../cmp/pki.ts';
 import { createRig, grant, listen, RA_NAME, REJECT, type RigOptions, SECRET, WAIT } from '../cmp/rig.ts';
 import { type CmpOptions, OPENSSL_RELEASES, type OpensslRelease, opensslCmp } from '../support/openssl-cmp.ts';
+import { runPeer } from '../support/peers.ts';
 
 const device = holder(issuer, 'CN=pump-7', { names: [{ type: 'dns', value: 'pump-7.test' }] });
 const SOON = { ...WAIT, checkAfterMs: 1000 };
@@ -43,7 +46,7 @@ async function setUp(release: OpensslRelease, options: RigOptions = {}) {
 }
 
 describe.each(OPENSSL_RELEASES)('OpenSSL %s', (release) => {
-  test.each<CmpOptions>([{}, { digest: 'sha512', mac: 'hmacWithSHA256' }, { keep_alive: 0 }])(
+  test.each<CmpOptions>([{}, { digest: 'sha512', mac: 'hmacWithSHA256' }, { keep_alive: 0 }, { keep_alive: 2 }])(
     'enrolls with a MAC and %j',
     async (more) => {
       const { rig, openssl, succeed, mac, ir } = await setUp(release);
@@ -173,6 +176,18 @@ describe.each(OPENSSL_RELEASES)('OpenSSL %s', (release) => {
     expect([ok, output]).toEqual([false, expect.stringMatching(/received error.*badMessageCheck/)]);
   });
 
+  test('connects again for its certConf when the server closes each connection', async () => {
+    const { rig, openssl, mac, ir } = await setUp(release);
+    const handler = createHttpHandler(rig.server, { closeConnections: true });
+    const sockets = new Set<unknown>();
+    const url = await listen((request, response) => {
+      sockets.add(request.socket);
+      handler(request, response);
+    });
+    const { ok } = await openssl.run(url, { ...mac, ...ir });
+    expect([ok, sockets.size, rig.outcomes()]).toEqual([true, 2, ['accepted']]);
+  });
+
   test('sends a general message', async () => {
     const { run, mac } = await setUp(release, { info: { caCertificates: () => issuer.certificates } });
     expect(await run({ ...mac, cmd: 'genm' })).toEqual({ ok: true, output: expect.stringMatching(/id-it-caCerts/) });
@@ -223,4 +238,17 @@ describe('only OpenSSL 3.5', () => {
     expect(openssl.read('template.der').includes(deviceName)).toBe(true);
     expect(openssl.read('crl.der')).toEqual(crl);
   });
+});
+
+// `openssl cmp` never asks in version 3, so it never sees this form.
+test('`openssl cms` decrypts the envelope of an RSA certificate', async () => {
+  const { certificate, key } = holder(issuer, 'CN=pump-7', {}, rsaKey());
+  const tagged = asn1.encode(EncryptedKey, encryptCertificate(parseCertificate(certificate), 'envelope'));
+  const content = Buffer.concat([Buffer.of(0x30), tagged.subarray(1)]);
+  const ContentInfo = asn1.sequence({ type: asn1.oid, content: asn1.explicit(0, asn1.any) });
+  const input = asn1.encode(ContentInfo, { type: '1.2.840.113549.1.7.3', content });
+  const { folder, keyFile, read } = opensslCmp('3.0');
+  const args = ['cms', '-decrypt', '-binary', '-inform', 'DER', '-inkey', keyFile(key), '-out', 'out.der'];
+  await runPeer('openssl', args, { cwd: folder, input });
+  expect(read('out.der')).toEqual(certificate);
 });

@@ -55,6 +55,7 @@ export function opensslCmp(release: OpensslRelease) {
   const read = (name: string) => readFileSync(join(folder, name));
 
   return {
+    folder,
     file,
     read,
     keyFile: (key: KeyObject) => file(privateKeyPem(key)),

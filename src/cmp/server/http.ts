@@ -6,11 +6,20 @@ import type { CmpServer } from './server.ts';
 /** An oversized body is read and dropped up to here: a client that is still sending would not see our error. */
 const MAX_DISCARDED_BYTES = 4 * 1024 * 1024;
 
+export interface HttpHandlerOptions {
+  /**
+   * Closes each connection after one reply. OpenSSL writes its headers and its body apart, with Nagle's algorithm on,
+   * and so stalls for 40 ms on a connection that it reuses. Clients that insist on keep-alive will fail.
+   */
+  closeConnections?: boolean;
+}
+
 /** For `http.createServer` or `https.createServer`. It answers on every path; callbacks see which in `origin`. */
-export function createHttpHandler(server: CmpServer): RequestListener {
+export function createHttpHandler(server: CmpServer, { closeConnections }: HttpHandlerOptions = {}): RequestListener {
   return (request, response) => {
     if (request.method !== 'POST') return refuse(response.setHeader('allow', 'POST'), 405, 'send CMP messages by POST');
     if (!isCmpMediaType(request.headers['content-type'])) return refuse(response, 415, `send ${MEDIA_TYPE}`);
+    if (closeConnections) response.setHeader('connection', 'close');
     answer(server, request, response).catch(() => response.destroy());
   };
 }
