@@ -1,0 +1,65 @@
+// The one way in which a command talks to a server.
+import { isIPv4 } from 'node:net';
+import { hostOf } from '../config/values.ts';
+import { KeywardError } from '../errors.ts';
+import { type HttpResponse, sendHttp } from '../network/http-client.ts';
+import { authenticatorFor } from './authenticator.ts';
+import type { Remote } from './remotes.ts';
+import { openAgent } from './tls-identity.ts';
+
+const TIMEOUT_MS = 30_000;
+
+export interface TransportRequest {
+  /** GET by default, or POST when there is a body. */
+  method?: string;
+  headers?: Record<string, string>;
+  body?: string | Buffer;
+  timeoutMs?: number;
+}
+
+export interface Transport {
+  /**
+   * `target` is a path below the remote's URL, `''` for that URL itself, or a whole URL on its origin. Any status is
+   * an answer. Redirects are not followed, and the reply may have 1 MiB.
+   */
+  send(target: string, request?: TransportRequest): Promise<HttpResponse>;
+  close(): Promise<void>;
+}
+
+export async function openTransport(remote: Remote, signal?: AbortSignal): Promise<Transport> {
+  refuseUnsafeChannel(remote);
+  const authenticate = await authenticatorFor(remote);
+  const { agent, close } = await openAgent(remote);
+
+  async function prepare(target: string, { body, method, headers: given = {}, timeoutMs }: TransportRequest) {
+    const url = locate(remote, target);
+    const headers = Object.fromEntries(Object.entries(given).map(([name, value]) => [name.toLowerCase(), value]));
+    const request = { method: method ?? (body === undefined ? 'GET' : 'POST'), headers, body, signal };
+    const proof = await authenticate?.({ url, ...request });
+    return [
+      url.href,
+      { ...request, headers: { ...headers, ...proof }, agent, timeoutMs: timeoutMs ?? TIMEOUT_MS },
+    ] as const;
+  }
+
+  return { send: async (target, request = {}) => sendHttp(...(await prepare(target, request))), close };
+}
+
+function refuseUnsafeChannel({ url, authentication: { kind } }: Remote): void {
+  const { protocol, origin } = new URL(url);
+  if (protocol === 'https:' || kind === 'none') return;
+  if (kind === 'certificate' || kind === 'tls_signer') {
+    throw new KeywardError('remote_insecure', `a client certificate needs TLS, which ${origin} lacks; use https`);
+  }
+  const host = hostOf(url);
+  if (host === 'localhost' || host === '::1' || (isIPv4(host) && host.startsWith('127.'))) return;
+  throw new KeywardError('remote_insecure', `credentials are not sent over plain HTTP to ${origin}; use https`);
+}
+
+function locate(remote: Remote, target: string): URL {
+  const { origin } = new URL(remote.url);
+  const below = target === '' ? remote.url : `${remote.url.replace(/\/+$/, '')}/${target.replace(/^\//, '')}`;
+  const url = new URL(URL.canParse(target) ? target : below);
+  if (url.origin === origin) return url;
+  throw new KeywardError('remote_other_origin', `the remote is ${origin}, so nothing is sent to ${url.origin}`);
+}
