@@ -8,6 +8,7 @@ import { addCaCommands, keyOptions } from './ca-commands.ts';
 import { addCertCommands } from './cert-commands.ts';
 import { addDbCommands } from './db-commands.ts';
 import { addRequestCommands } from './request-commands.ts';
+import { addRemoteCommands } from './remote-commands.ts';
 
 export function createProgram(): Command {
   const program = new Command('keyward')
@@ -68,5 +69,6 @@ export function createProgram(): Command {
   addRequestCommands(program);
   addCaCommands(program);
   addDbCommands(program);
+  addRemoteCommands(program);
   return program;
 }

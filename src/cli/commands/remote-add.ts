@@ -1,0 +1,18 @@
+import { join, relative } from 'node:path';
+import { clientPaths } from '../../client/paths.ts';
+import { fetchPinnedRoot, parseFingerprint } from '../../client/pin-root.ts';
+import { draftRemote } from '../../client/remotes.ts';
+import { PUBLIC, replaceFile } from '../../files.ts';
+import { printRecord } from '../output.ts';
+import { applyOptions } from '../remote-choice.ts';
+import type { RemoteOptions } from '../remote-options.ts';
+
+export async function run(options: RemoteOptions & { fingerprint: string }, name: string, url: string): Promise<void> {
+  const { file, home, roots } = clientPaths(options.clientConfig);
+  const fingerprint = parseFingerprint(options.fingerprint);
+  const rootFile = join(roots, `${fingerprint}.pem`);
+  const save = draftRemote(file, name, applyOptions({ url, ca_cert: relative(home, rootFile) }, options));
+  replaceFile(rootFile, await fetchPinnedRoot(url, fingerprint), PUBLIC);
+  save();
+  await printRecord(options, { name, url, ca_cert: rootFile, file });
+}

@@ -1,0 +1,62 @@
+// The options of every command that talks to a server. What acts on them is loaded on use, which keeps --help quick.
+import type { Command } from 'commander';
+import type { Remote } from '../client/remotes.ts';
+import type { Transport } from '../client/transport.ts';
+import { collect } from './action.ts';
+import type { GlobalOptions } from './options.ts';
+
+export interface RemoteOptions extends GlobalOptions {
+  clientConfig?: string;
+  remote?: string;
+  url?: string;
+  caCert?: string;
+  tokenFile?: string;
+  clientCert?: string;
+  clientKey?: string;
+  tlsSigner?: string;
+  tlsSignerParam?: string[];
+  tlsSignerChain?: string;
+}
+
+export function clientConfigOption(command: Command): Command {
+  const usual = '$KEYWARD_CLIENT_CONFIG, or $XDG_CONFIG_HOME/keyward/client.toml';
+  return command.option('--client-config <file>', `the client's configuration (default: ${usual})`);
+}
+
+export function authenticationOptions(command: Command): Command {
+  return clientConfigOption(command)
+    .option('--token-file <file>', 'authenticate with the bearer token in this file')
+    .option('--client-cert <file>', 'authenticate with this certificate, and any intermediates after it')
+    .option('--client-key <file>', "that certificate's private key")
+    .option('--tls-signer <plugin>', 'authenticate with the certificate and key of this plugin, by name or path')
+    .option('--tls-signer-param <name=value>', 'a parameter for the plugin; repeatable', collect)
+    .option('--tls-signer-chain <file>', "intermediates to send after the plugin's certificate");
+}
+
+/** `url: false` is for a command that takes the URL as an argument. */
+export function remoteOptions(command: Command, { url = true } = {}): Command {
+  command.option('--remote <name>', `a configured remote${url ? ' (default: "default", or the only one)' : ''}`);
+  if (url) command.option('--url <url>', "the server's address, in place of a remote");
+  return authenticationOptions(command.option('--ca-cert <file>', 'trust only the roots in this file'));
+}
+
+export async function resolveRemote(options: RemoteOptions): Promise<Remote> {
+  return (await import('./remote-choice.ts')).chooseRemote(options);
+}
+
+/**
+ * Opens the transport that the options describe, and closes it however `run` ends. Ctrl-C needs no handler: it ends
+ * the process at once, even in the middle of a signature, and a plugin never outlives its host.
+ */
+export async function withTransport<T>(
+  options: RemoteOptions,
+  run: (transport: Transport, remote: Remote) => Promise<T>,
+): Promise<T> {
+  const [remote, { openTransport }] = await Promise.all([resolveRemote(options), import('../client/transport.ts')]);
+  const transport = await openTransport(remote);
+  try {
+    return await run(transport, remote);
+  } finally {
+    await transport.close();
+  }
+}

@@ -1,0 +1,103 @@
+import { existsSync, readFileSync } from 'node:fs';
+import { dirname, join } from 'node:path';
+import { describe, expect, it } from 'vitest';
+import { type Remote, readRemotes } from '../../src/client/remotes.ts';
+import { openTransport } from '../../src/client/transport.ts';
+import { privateKeyPem } from '../../src/formats/private-key.ts';
+import { fingerprint } from '../../src/formats/x509.ts';
+import { keyPair, refusal } from '../formats/fixtures.ts';
+import { certificateFor, createClient, otherRoot, pem, root, startServer, TOKEN } from './fixture.ts';
+
+describe("the client's configuration", () => {
+  it.each([
+    ['tokenfile = "t"', /client.toml: remotes.a.tokenfile: unknown key; remove it, or use one of: url, ca_cert/],
+    ['oidc = { issuer = "https://id.test", client_id = "k", scope = "x" }', /a.oidc.scope: unknown key.*scopes/],
+    ['client_cert = "c"\nclient_key = "k"\ntls_signer = "p"', /a.tls_signer: cannot be used with client_cert/],
+    ['token_env = "T"\naws = true', /a.aws: cannot be used with token_env/],
+    ['client_cert = "c"', /a.client_cert: needs client_key/],
+    ['tls_signer = "p"\ntls_signer_params = { slot = 0 }', /tls_signer_params.slot: write text in quotes/],
+    ['[remote.b]', /client.toml: remote: unknown key; remove it, or use one of: remotes/],
+    ['[remotes.b]\nurl = "https://me:secret@ca.test"', /^(?!.*secret).*b.url: write an http or https URL/],
+  ])('refuses %j', (text, message) => {
+    const file = createClient().configure(`[remotes.a]\nurl = "https://localhost"\n${text}`);
+    expect(refusal(() => readRemotes(file))).toMatch(message);
+  });
+
+  it("takes a remote from keyward.toml only by name, and never over the client's own", async () => {
+    const [client, { url }] = [createClient(), await startServer()];
+    client.write('keyward.toml', `[server]\n[remotes.a]\nurl = "${url}"\nca_cert = "root.pem"\ntoken_env = "T"`);
+    expect((await client.run(['remote', 'test', '--remote', 'a'], { T: TOKEN })).stdout).toContain('alice');
+    expect((await client.run(['remote', 'test'], { T: TOKEN })).stderr).toContain('no server was named');
+    client.configure(`[remotes.a]\nurl = "${url}"\nca_cert = "~/root.pem"`);
+    expect((await client.run(['remote', 'test', 'a'], { T: TOKEN })).stderr).toMatch(/unauthenticated.*no credential/);
+  });
+});
+
+describe('keyward remote add', () => {
+  it('pins the one root, keeps the rest of the file, and gives a remote that works', async () => {
+    const [client, { url }] = [createClient(), await startServer()];
+    const before = '# Mine.\r\n[remotes.old]\r\nurl = "https://localhost" # stays';
+    client.configure(before);
+    client.write('token', `\uFEFF${TOKEN}\r\n`);
+    const printed = fingerprint(root)
+      .toUpperCase()
+      .replace(/..(?!$)/g, '$&:');
+    const add = ['remote', 'add', 'work', url, '--fingerprint', printed, '--token-file', 'token', '--json'];
+    expect(readFileSync(JSON.parse((await client.run(add)).stdout).ca_cert, 'utf8')).toBe(pem(root));
+    expect(readFileSync(client.configFile, 'utf8').startsWith(before)).toBe(true);
+    const [tested, listed] = [
+      await client.run(['remote', 'test', 'work', '--json']),
+      await client.run(['remote', 'list', '--json']),
+    ];
+    expect(JSON.parse(tested.stdout)).toEqual({ url, identity: 'alice', method: 'token' });
+    expect(JSON.parse(listed.stdout)).toMatchObject([{ name: 'old' }, { name: 'work', authentication: 'token' }]);
+    expect((await client.run(add)).stderr).toContain('remote_exists');
+  });
+
+  it.each([
+    ['a fingerprint that no root has', 'a', '00'.repeat(32), 'fingerprint_mismatch'],
+    ['a root that the server only publishes', 'a', fingerprint(otherRoot), 'remote_untrusted'],
+    ['a short fingerprint', 'a', fingerprint(root).slice(0, 40), 'is not a fingerprint'],
+    ['a name that is a path', '../a', fingerprint(root), 'use lower-case letters'],
+  ])('writes nothing for %s', async (_, name, hex, message) => {
+    const [client, { url }] = [createClient(), await startServer()];
+    expect((await client.run(['remote', 'add', name, url, '--fingerprint', hex])).stderr).toContain(message);
+    expect(existsSync(dirname(client.configFile))).toBe(false);
+  });
+});
+
+describe('the transport', () => {
+  it('presents a certificate from files, and refuses a key that is not its own or a second credential', async () => {
+    const [client, { url }, bob] = [createClient(), await startServer(), keyPair('p256', 'bob')];
+    client.write('bob.der', certificateFor('bob', bob.publicKey));
+    client.write('bob.key', privateKeyPem(bob.privateKey));
+    client.write('other.key', privateKeyPem(keyPair('ed25519').privateKey));
+    const test = (...args: string[]) =>
+      client.run(['remote', 'test', '--url', url, '--ca-cert', 'root.pem', '--client-cert', 'bob.der', ...args]);
+    expect((await test('--client-key', 'bob.key')).stdout).toMatch(/identity +bob\nmethod +certificate/);
+    expect((await test('--client-key', 'other.key')).stderr).toContain('client_certificate_invalid');
+    expect((await test('--tls-signer', 'p')).stderr).toContain('--tls-signer: cannot be used with --client-cert');
+  });
+
+  it("sends a token below the remote's URL, and to no other origin", async () => {
+    const [client, server, other] = [createClient(), await startServer(), await startServer()];
+    const authentication = { kind: 'token', source: { file: client.write('token', TOKEN) } } as const;
+    const transport = await openTransport({ url: `${server.url}/prod/`, caFile: client.rootFile, authentication });
+    expect((await transport.send('/ssh/sign', { body: '{}' })).status).toBe(200);
+    await expect(transport.send(`${other.url}/`)).rejects.toMatchObject({ code: 'remote_other_origin' });
+    await transport.close();
+    expect(server.requests).toMatchObject([{ method: 'POST', url: '/prod/ssh/sign', body: '{}' }]);
+    expect(other.requests).toEqual([]);
+  });
+
+  it('does not open with a token for plain HTTP off loopback, or with a certificate for any plain HTTP', async () => {
+    const token = { kind: 'token', source: { file: join(createClient().folder, 'token') } } as const;
+    const remotes: Remote[] = [
+      { url: 'http://127.0.0.1.test', authentication: token },
+      { url: 'http://localhost', authentication: { kind: 'certificate', certificateFile: 'c', keyFile: 'k' } },
+    ];
+    for (const remote of remotes)
+      await expect(openTransport(remote)).rejects.toMatchObject({ code: 'remote_insecure' });
+    await (await openTransport({ url: 'http://[::1]:8080', authentication: token })).close();
+  });
+});
