@@ -1,10 +1,7 @@
-import { z } from 'zod';
-import { parseJson } from '../formats/json.ts';
-import { timestamp } from '../formats/text.ts';
-import { idAt, newId } from '../store/ids.ts';
-import type { AuditRow } from '../store/schema.ts';
-import { insertInto, paged, selectAdHoc } from '../store/statement.ts';
-import type { Reader, Transaction } from '../store/store.ts';
+import { newId } from '../store/ids.ts';
+import { insertInto } from '../store/statement.ts';
+import type { Transaction } from '../store/store.ts';
+import { operatorEvents } from './operator-events.ts';
 
 export const auditEvents = [
   'ca_created',
@@ -31,6 +28,7 @@ export const auditEvents = [
   'credential_revoked',
   'renewal_advanced',
   'job_retried',
+  ...operatorEvents,
 ] as const;
 
 export interface AuditEvent {
@@ -60,45 +58,4 @@ export function refusalEvent(
 ) {
   const detail = { code: refusal.code, reason: refusal.detail, ...more };
   return { event: 'request_refused', actor, profile, detail } satisfies AuditEvent;
-}
-
-export interface AuditFilter {
-  event?: string;
-  actor?: string;
-  serial?: string;
-  since?: number;
-}
-
-const detailSchema = z.record(z.string(), z.unknown());
-
-export type AuditRecord = ReturnType<typeof toRecord>;
-
-function toRecord({ id, at, event, actor, profile, serial, detail }: AuditRow) {
-  return {
-    id,
-    time: timestamp(at),
-    event,
-    actor,
-    profile,
-    serial,
-    detail: parseJson(detailSchema, detail, 'a record'),
-  };
-}
-
-/** Oldest first, a page at a time. */
-export async function* searchAudit(reader: Reader, filter: AuditFilter): AsyncGenerator<AuditRecord[]> {
-  const pages = paged<AuditRow>((last) =>
-    selectAdHoc(reader, (db) => {
-      let query = db
-        .selectFrom('audit')
-        .selectAll()
-        .where('id', '>', last?.id ?? idAt(filter.since ?? 0));
-      for (const column of ['event', 'actor', 'serial'] as const) {
-        const value = filter[column];
-        if (value !== undefined) query = query.where(column, '=', value);
-      }
-      return query.orderBy('id').limit(1000);
-    }),
-  );
-  for await (const rows of pages) yield rows.map(toRecord);
 }

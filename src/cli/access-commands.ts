@@ -10,6 +10,11 @@ export function addCredentialCommands(program: Command): void {
     .requiredOption('--name <name>', 'who or what it is for')
     .option('--profile <name>', 'the one profile where it works')
     .option('--allow <pattern>', 'narrow it to these names; repeatable', collect)
+    .option(
+      '--subject <pattern>',
+      'for cmp: a subject that it may have, such as "CN=pump-*,O=Plant"; repeatable',
+      collect,
+    )
     .option('--ssh-user <name>', 'for a token: a user name that it may have; repeatable', collect)
     .option('--ssh-host <pattern>', 'for a token: host names that it may have; repeatable', collect)
     .option('--expires <duration>', 'how long it can be used to enrol, such as 7d (default: until revoked)')

@@ -6,9 +6,12 @@ import { addAccountCommands, addCredentialCommands, addPolicyCommands } from './
 import { action, collect } from './action.ts';
 import { addCaCommands, keyOptions } from './ca-commands.ts';
 import { addCertCommands } from './cert-commands.ts';
+import { addCmpCommands } from './cmp-commands.ts';
 import { addDbCommands } from './db-commands.ts';
-import { addRequestCommands } from './request-commands.ts';
+import { addOperatorCommands } from './operator-commands.ts';
 import { addRemoteCommands } from './remote-commands.ts';
+import { addRequestCommands } from './request-commands.ts';
+import { addSshCommands } from './ssh-commands.ts';
 
 export function createProgram(): Command {
   const program = new Command('keyward')
@@ -67,6 +70,9 @@ export function createProgram(): Command {
   addAccountCommands(program);
   addPolicyCommands(program);
   addRequestCommands(program);
+  addSshCommands(program);
+  addCmpCommands(program);
+  addOperatorCommands(program);
   addCaCommands(program);
   addDbCommands(program);
   addRemoteCommands(program);

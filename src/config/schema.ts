@@ -3,7 +3,10 @@
 import { z } from 'zod';
 import { challengeTypes } from '../formats/acme.ts';
 import { DAY, HOUR, MINUTE, SECOND } from '../formats/duration.ts';
+import { adminSchema } from './admin-schema.ts';
+import { cmpSchema } from './cmp-schema.ts';
 import { issuerSchema } from './issuers.ts';
+import { notificationSchema } from './notification-schema.ts';
 import { sshSchema } from './ssh-schema.ts';
 import * as v from './values.ts';
 
@@ -32,10 +35,6 @@ const server = v.table({
     .describe("The lifetime of the listeners' certificate. It is renewed halfway through."),
   trusted_proxies: v.list(v.range).prefault([]).describe('`X-Forwarded-For` counts only from these addresses.'),
   drain_timeout: v.duration(SECOND, HOUR).prefault('15s').describe('How long a stop waits for work in hand.'),
-});
-
-const admin = v.table({
-  listen: v.address.prefault('127.0.0.1:8444').describe('Where the admin role serves HTTPS.'),
 });
 
 const metrics = v.table({
@@ -189,13 +188,14 @@ const profile = v.table({
     .describe('The names of this CA in CAA records. With none, CAA is not checked.'),
   access: access.prefault({}),
   hook: hook.optional(),
+  cmp: cmpSchema.prefault({}),
   terms_of_service: v.link.optional().describe('Terms that a new ACME account must agree to.'),
   website: v.link.optional().describe('A page about this CA, for the ACME directory.'),
 });
 
 export const settingsSchema = v.table({
   server: server.prefault({}),
-  admin: admin.prefault({}),
+  admin: adminSchema.prefault({}),
   metrics: metrics.prefault({}),
   log: log.prefault({}),
   database: database.prefault({}),
@@ -205,6 +205,7 @@ export const settingsSchema = v.table({
   ocsp: ocsp.prefault({}),
   limits: limits.prefault({}),
   retention: retention.prefault({}),
+  notifications: notificationSchema.prefault({}),
   ssh: sshSchema.prefault({}),
   issuers: v.named(issuerSchema),
   templates: v.named(template),

@@ -1,4 +1,4 @@
-import { type AuditFilter, searchAudit } from '../audit/audit.ts';
+import { type AuditFilter, searchAudit } from '../audit/search.ts';
 import type { Session } from './session.ts';
 
 export function listAudit(

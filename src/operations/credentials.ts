@@ -29,6 +29,7 @@ export interface NewCredential {
   name: string;
   profile?: string;
   allow?: string[];
+  subject?: string[];
   sshUser?: string[];
   sshHost?: string[];
   lifetime?: number;

@@ -1,11 +1,11 @@
 import type { RequestListener } from 'node:http';
+import type { FastifyInstance } from 'fastify';
 import type { Config } from '../config/config.ts';
-import type { IssuerInfo } from '../issuer-info/issuer-info.ts';
+import { type FrontHost, keptThroughReloads } from '../issuer-info/front-host.ts';
 import { createOutsideInfo } from '../issuer-info/outside.ts';
 import { createApp } from '../network/http.ts';
-import { createDelegates, type Delegates } from '../ocsp/delegates.ts';
+import { createDelegates } from '../ocsp/delegates.ts';
 import { serveOcsp } from '../ocsp/routes.ts';
-import type { Runtime } from '../runtime.ts';
 import { bindingsFor } from './bindings.ts';
 import { serveHealth, type Unreadiness } from './health-routes.ts';
 import type { Binding } from './listener.ts';
@@ -13,37 +13,49 @@ import { serveMetrics } from './metrics-routes.ts';
 import { servePublicMaterial } from './public-routes.ts';
 import type { Role } from './roles.ts';
 
-export type Apps = Map<Binding['key'], RequestListener>;
-
-export interface Host extends Runtime {
-  roles: Role[];
-  issuerInfo: IssuerInfo;
-  unreadiness: Unreadiness;
-  /** Made on first use, and kept through reloads. */
-  delegates?: Delegates;
+export interface Apps {
+  handlers: Map<Binding['key'], RequestListener>;
+  /** Runs the fronts' `onClose` hooks. Requests in hand are left to finish. */
+  close(): Promise<void>;
 }
 
-/** What each listener serves under one configuration. */
+export interface Host extends FrontHost {
+  roles: Role[];
+  unreadiness: Unreadiness;
+}
+
+const ocspDelegates = keptThroughReloads(createDelegates);
+
+/** What each listener serves under one configuration. A role's code is loaded only by a process that has the role. */
 export async function buildApps(host: Host, config: Config): Promise<Apps> {
   const { roles, issuerInfo } = host;
   const outside = createOutsideInfo(config, host.log);
-  const apps: Apps = new Map();
-  for (const { key } of bindingsFor(config, roles)) {
-    const app = createApp(host, config.server.trusted_proxies);
+  const apps = new Map<Binding['key'], FastifyInstance>();
+  const close = async () => void (await Promise.all([...apps.values()].map((app) => app.close())));
+
+  async function serve(app: FastifyInstance, key: Binding['key']): Promise<void> {
     serveHealth(app, host, host.unreadiness);
-    if (key === 'metrics.listen') serveMetrics(app, host, issuerInfo);
-    else servePublicMaterial(app, host.store, issuerInfo, outside);
-    if (key === 'server.listen' || key === 'server.plain_listen') {
-      host.delegates ??= createDelegates(host);
-      serveOcsp(app, host, config, issuerInfo, host.delegates);
-    }
-    if (key === 'server.listen' && roles.includes('acme')) {
+    if (key === 'metrics.listen') return serveMetrics(app, host, issuerInfo);
+    servePublicMaterial(app, host.store, issuerInfo, outside);
+    if (key === 'admin.listen') return (await import('../admin/routes.ts')).serveAdmin(app, host, config);
+    serveOcsp(app, host, config, issuerInfo, ocspDelegates(host));
+    if (roles.includes('cmp')) await (await import('../cmp/routes.ts')).serveCmp(app, host, config);
+    if (key === 'server.plain_listen') return;
+    if (roles.includes('acme'))
       await (await import('../acme/routes.ts')).serveAcme(app, host, config, issuerInfo, outside);
-    }
-    if (key === 'server.listen' && roles.includes('ssh'))
-      (await import('../ssh/routes.ts')).serveSsh(app, host, config);
-    await app.ready();
-    apps.set(key, app.routing);
+    if (roles.includes('ssh')) (await import('../ssh/routes.ts')).serveSsh(app, host, config);
   }
-  return apps;
+
+  try {
+    for (const { key } of bindingsFor(config, roles)) {
+      const app = createApp(host, config.server.trusted_proxies);
+      apps.set(key, app);
+      await serve(app, key);
+      await app.ready();
+    }
+  } catch (error) {
+    await close();
+    throw error;
+  }
+  return { handlers: new Map([...apps].map(([key, app]) => [key, app.routing])), close };
 }

@@ -62,12 +62,15 @@ export async function startFronts(runtime: Runtime, first: Config, roles: Role[]
   async function drain(deadline: Promise<void>): Promise<void> {
     stopping = true;
     await Promise.all(listeners.map((listener) => listener.drain(deadline)));
+    await current.apps.close();
   }
 
   try {
     await refreshIdentity();
     for (const binding of bindings) {
-      const listener = await listen(binding, (request, response) => current.apps.get(binding.key)?.(request, response));
+      const listener = await listen(binding, (request, response) =>
+        current.apps.handlers.get(binding.key)?.(request, response),
+      );
       if (identity) listener.setIdentity(identity);
       listeners.push(listener);
     }
@@ -86,14 +89,17 @@ export async function startFronts(runtime: Runtime, first: Config, roles: Role[]
 
   return {
     async prepare(config) {
-      const next = await build(config);
+      const [old, next] = [current, await build(config)];
       return {
-        discard: async () => {},
+        discard: next.apps.close,
         commit() {
           current = next;
           askForCertificates();
         },
-        settle: () => refreshIdentity().catch(report),
+        async settle() {
+          await old.apps.close();
+          await refreshIdentity().catch(report);
+        },
       };
     },
     async stop(deadline) {

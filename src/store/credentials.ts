@@ -7,6 +7,8 @@ import { change, insertInto, literal, selectAll, selectOne } from './statement.t
 /** What a credential allows, within its profile's policy. With no pattern, every name that the profile allows. */
 export const scopeSchema = z.object({
   allow: z.array(z.string()),
+  /** For CMP: patterns of the subjects that it may have, besides one made of an allowed name. */
+  subjects: z.array(z.string()).optional(),
   /** For a token: the SSH principals that it may have, and no others. */
   ssh_users: z.array(z.string()).optional(),
   ssh_hosts: z.array(z.string()).optional(),

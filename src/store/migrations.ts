@@ -1,14 +1,11 @@
+import { type Migration, spellings } from './spelling.ts';
 import type { Dialect } from './store.ts';
+import { adminTables } from './tables/admin.ts';
+import { cmpTables } from './tables/cmp.ts';
+import { notificationTables } from './tables/notifications.ts';
+import { searchTables } from './tables/search.ts';
 
-/** The column types that the two databases spell differently. Ids are compared as bytes in both. */
-const spellings = {
-  sqlite: { key: 'text', int: 'integer', bytes: 'blob', clustered: 'without rowid' },
-  postgres: { key: 'text collate "C"', int: 'bigint', bytes: 'bytea', clustered: '' },
-};
-
-type Migration = (spelling: (typeof spellings)[Dialect]) => string[];
-
-const first: Migration = ({ key, int, bytes, clustered }) => [
+const coreTables: Migration = ({ key, int, bytes, clustered }) => [
   `create table meta (name ${key} primary key, value text not null) ${clustered}`,
 
   `create table authorities (id ${key} primary key, issuer ${key}, status text not null,
@@ -79,11 +76,14 @@ const first: Migration = ({ key, int, bytes, clustered }) => [
   `create index authorizations_valid on authorizations ("accountId", name) where status = 'valid'`,
 ];
 
+const first: Migration = (...args) =>
+  [coreTables, cmpTables, adminTables, searchTables, notificationTables].flatMap((tables) => tables(...args));
+
 const migrations = [first];
 
 export const SCHEMA_VERSION = migrations.length;
 
 /** The statements that bring a database from this version to the newest. A released migration never changes. */
 export function statementsAfter(version: number, dialect: Dialect): string[] {
-  return migrations.slice(version).flatMap((migration) => migration(spellings[dialect]));
+  return migrations.slice(version).flatMap((migration) => migration(spellings[dialect], dialect));
 }

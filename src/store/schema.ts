@@ -1,6 +1,11 @@
 // The rows. Times are epoch milliseconds. A front can write any of them, so the worker believes only what is sealed
 // or signed.
+
 import type { ChallengeType } from '../formats/acme.ts';
+import type { AdminTables } from './tables/admin.ts';
+import type { CmpTables } from './tables/cmp.ts';
+import type { NotificationTables } from './tables/notifications.ts';
+import type { SearchTables } from './tables/search.ts';
 
 /** Who made a request: a front, an operator's command, or Keyward for its own listeners. */
 export type Protocol = 'acme' | 'cmp' | 'ssh' | 'operator' | 'service';
@@ -199,7 +204,7 @@ export interface AuthorizationRow {
   expiresAt: number;
 }
 
-export interface Tables {
+export interface Tables extends CmpTables, AdminTables, SearchTables, NotificationTables {
   meta: { name: string; value: string };
   authorities: AuthorityRow;
   crls: CrlRow;

@@ -1,6 +1,6 @@
 // What a test sees of a CA besides its answers: the rows, the audit trail and the CRL.
 import { afterAll, beforeAll, expect, onTestFinished, vi } from 'vitest';
-import { type AuditFilter, type AuditRecord, searchAudit } from '../../src/audit/audit.ts';
+import { type AuditFilter, type AuditRecord, searchAudit } from '../../src/audit/search.ts';
 import { parseCrl } from '../../src/formats/crl.ts';
 import { parseCertificate } from '../../src/formats/x509.ts';
 import { certificatesWithSerial } from '../../src/store/certificates.ts';

@@ -2,7 +2,7 @@ import { copyFileSync, mkdtempSync, readdirSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
-import { searchAudit } from '../../src/audit/audit.ts';
+import { searchAudit } from '../../src/audit/search.ts';
 import { crlStates } from '../../src/store/authorities.ts';
 import { setMeta } from '../../src/store/meta.ts';
 import { SCHEMA_VERSION } from '../../src/store/migrations.ts';

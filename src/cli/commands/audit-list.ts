@@ -1,4 +1,5 @@
-import { type AuditRecord, auditEvents } from '../../audit/audit.ts';
+import { auditEvents } from '../../audit/audit.ts';
+import type { AuditRecord } from '../../audit/search.ts';
 import { parseSerial } from '../../formats/serial.ts';
 import { listAudit } from '../../operations/audit.ts';
 import { choiceOption, durationOption, type GlobalOptions } from '../options.ts';

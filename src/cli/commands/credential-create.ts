@@ -9,6 +9,7 @@ interface Options extends GlobalOptions {
   name: string;
   profile?: string;
   allow?: string[];
+  subject?: string[];
   sshUser?: string[];
   sshHost?: string[];
   expires?: string;

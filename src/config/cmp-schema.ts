@@ -1,0 +1,4 @@
+import * as v from './values.ts';
+
+/** A profile's `cmp` table. */
+export const cmpSchema = v.table({});

@@ -1,0 +1,3 @@
+import * as v from './values.ts';
+
+export const notificationSchema = v.table({});

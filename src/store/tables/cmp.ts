@@ -1,0 +1,5 @@
+import type { Migration } from '../spelling.ts';
+
+export type CmpTables = Record<never, never>;
+
+export const cmpTables: Migration = () => [];
