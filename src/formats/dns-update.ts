@@ -23,10 +23,10 @@ const CLASS = { in: 1, none: 254, any: 255 };
 const TTL = 10;
 const FUDGE = 300;
 const HEADER_BYTES = 12;
+const SERVFAIL = 2;
 
 const complaints = new Map([
   [1, 'FORMERR'],
-  [2, 'SERVFAIL'],
   [4, 'NOTIMP: it does not take updates'],
   [5, 'REFUSED: the key may not update this name'],
   [9, 'NOTAUTH: it does not serve this zone, or does not let this key update it'],
@@ -92,6 +92,8 @@ function checkReply(reply: Buffer, key: TsigKey, requestMac: Buffer): void {
     throw fault('sent a malformed reply');
   }
   const code = signed?.error || reply.readUInt16BE(2) & 0xf;
+  // RFC 2136 §4.6: the only answer that says nothing against the update itself.
+  if (code === SERVFAIL) throw new KeywardError('dns_failed', 'the DNS server answered SERVFAIL');
   if (code !== 0) throw fault(`answered ${complaints.get(code) ?? `with the error ${code}`}`);
   if (!signed) throw fault('did not sign its reply');
   const expected = macOf(key, [counted(2, requestMac), signed.message], signed.timers, signed.tail);

@@ -1,13 +1,15 @@
 // What holds for any issuer that is not us: what we may send it, and what we may release of its answer.
-import { KeywardError } from '../errors.ts';
+import { hash } from 'node:crypto';
+import { codeOf, KeywardError, messageOf } from '../errors.ts';
 import type { Csr } from '../formats/csr.ts';
 import { timestamp } from '../formats/text.ts';
 import { isSignedBy } from '../formats/x509.ts';
-import { authorityId, certificatesPem, isRoot, readCertificates } from '../issuer-info/authority.ts';
+import { certificatesPem, isRoot, readCertificates } from '../issuer-info/authority.ts';
 import { namesInCsr } from '../policy/csr-names.ts';
 import type { Grant } from '../policy/decide.ts';
 import { lintLeaf } from '../policy/lint.ts';
 import { type Refusal, refuse } from '../policy/refusal.ts';
+import { ScriptError } from '../subprocess.ts';
 import type { Issued } from './issuer.ts';
 
 /** We hold no key to make another CSR with, so the client's own must ask for exactly the approved names. */
@@ -26,6 +28,19 @@ export function csrToSend({ request: { csr }, terms }: Grant): Csr | Refusal {
   );
 }
 
+/** EX_TEMPFAIL of sysexits.h. */
+const TRY_AGAIN = 75;
+
+/** The refusal for an error that trying again would not cure. A script's own words are kept for the operator. */
+export function finalRefusal(error: unknown, issuerName: string): Refusal | undefined {
+  if (['upstream_failed', 'dns_update_refused'].includes(codeOf(error) ?? ''))
+    return refuse('issuance_failed', messageOf(error));
+  // A script that never got to exit may have done its work, and can say so when it is asked again.
+  if (!(error instanceof ScriptError) || error.exitCode === undefined || error.exitCode === TRY_AGAIN) return undefined;
+  const detail = `the script of the issuer "${issuerName}" exited with ${error.exitCode}`;
+  return { ...refuse('issuance_failed', detail), cause: error.message };
+}
+
 /** `answer` is a certificate followed by its issuers, in PEM. */
 export function acceptCertificate(answer: Buffer, grant: Grant, issuerName: string, now: number): Issued | Refusal {
   const no = (why: string) =>
@@ -41,7 +56,11 @@ export function acceptCertificate(answer: Buffer, grant: Grant, issuerName: stri
   const [issuer] = above;
   if (!issuer) return no("the certificate must be followed by its issuer's");
 
-  const faults = lintLeaf(leaf.tbs, issuer, { names: grant.terms.names, publicKey: grant.request.publicKey });
+  const approved = { names: grant.terms.names, publicKey: grant.request.publicKey };
+  // Some CAs, Pebble among them, set this usage whatever the key. RFC 8813 forbids it, but such a key cannot act on it.
+  const faults = lintLeaf(leaf.tbs, issuer, approved).filter(
+    (fault) => !fault.startsWith('the key usage keyEncipherment '),
+  );
   if (above.some((parent, index) => !isSignedBy(chain[index] ?? leaf, parent.publicKey))) {
     faults.push('a certificate in the chain is not signed by the next');
   }
@@ -52,8 +71,9 @@ export function acceptCertificate(answer: Buffer, grant: Grant, issuerName: stri
   }
   if (faults.length > 0) return no(`in the certificate with the serial ${leaf.serial}, ${faults.join('; ')}`);
 
-  const id = authorityId(issuer);
   const pem = certificatesPem(above.filter((certificate) => !isRoot(certificate)));
+  // Two of our issuers may lead to one CA, and each certificate must be revoked through the one that got it.
+  const id = hash('sha256', `${issuerName}\n${certificatesPem([issuer])}${pem}`).slice(0, 16);
   const authority = {
     id,
     issuer: issuerName,

@@ -6,13 +6,9 @@ import type { Clock } from '../formats/duration.ts';
 import { toPem } from '../formats/pem.ts';
 import { timestamp } from '../formats/text.ts';
 import { UNBOUNDED } from '../policy/decide.ts';
-import { refuse } from '../policy/refusal.ts';
-import { runScript, ScriptError } from '../subprocess.ts';
+import { runScript } from '../subprocess.ts';
 import type { Issuer } from './issuer.ts';
-import { acceptCertificate, csrToSend } from './outside.ts';
-
-/** EX_TEMPFAIL of sysexits.h. */
-const TRY_AGAIN = 75;
+import { acceptCertificate, csrToSend, finalRefusal } from './outside.ts';
 
 export function openScriptIssuer(name: string, settings: ScriptSettings, home: string, clock: Clock): Issuer {
   const limits = { home, timeoutMs: settings.timeout, passEnv: settings.pass_env };
@@ -24,7 +20,6 @@ export function openScriptIssuer(name: string, settings: ScriptSettings, home: s
     async issue(grant, { signal, declareIntent }) {
       const csr = csrToSend(grant);
       if ('kind' in csr) return csr;
-      await declareIntent();
       const { names, template, notBefore, notAfter } = grant.terms;
       const input = {
         hook: 'issue',
@@ -38,16 +33,13 @@ export function openScriptIssuer(name: string, settings: ScriptSettings, home: s
         requester: grant.request.requester,
       };
       try {
+        await declareIntent();
         const output = await runScript({ ...limits, command: settings.issue }, input, signal);
         return acceptCertificate(Buffer.from(output), grant, name, clock());
       } catch (error) {
-        // A script that never got to exit may have done its work, and the same key lets it say so next time.
-        if (!(error instanceof ScriptError) || error.exitCode === undefined || error.exitCode === TRY_AGAIN)
-          throw error;
-        return {
-          ...refuse('issuance_failed', `the script of the issuer "${name}" exited with ${error.exitCode}`),
-          cause: error.message,
-        };
+        const refusal = finalRefusal(error, name);
+        if (refusal) return refusal;
+        throw error;
       }
     },
 

@@ -28,12 +28,13 @@ export function dnsSolver(settings: Settings, config: Config): Solver {
     type: 'dns-01',
     async present(proof, signal) {
       const record = recordOf(proof);
-      await apply({ action: 'add', ...record });
+      await apply({ action: 'add', ...record }, signal);
       try {
         for (const resolvers of watched) await awaitRecord(resolvers, record, settings.propagation_timeout, signal);
         await sleep(settings.propagation_delay ?? 0, undefined, { signal });
       } catch (error) {
-        await apply({ action: 'remove', ...record });
+        // The caller must hear why the record did not show, even if it cannot be removed either.
+        await apply({ action: 'remove', ...record }).catch(() => {});
         throw error;
       }
     },
@@ -41,11 +42,11 @@ export function dnsSolver(settings: Settings, config: Config): Solver {
   };
 }
 
-function updater(settings: Settings, home: string): (change: Change) => Promise<void> {
+function updater(settings: Settings, home: string): (change: Change, signal?: AbortSignal) => Promise<void> {
   const { command, server, zone, tsig_key_name: name, tsig_algorithm: algorithm, tsig_secret_file: file } = settings;
   if (command) {
     const script = { command, home, timeoutMs: settings.propagation_timeout, passEnv: settings.pass_env };
-    return async (change) => void (await runScript(script, change));
+    return async (change, signal) => void (await runScript(script, change, signal));
   }
   if (!server || !name || !file)
     throw new KeywardError('config_invalid', 'dns-01 needs a command, or a server and a TSIG key');
@@ -56,7 +57,7 @@ function updater(settings: Settings, home: string): (change: Change) => Promise<
 /** The secret in base64, alone or in a key file as BIND's tsig-keygen or Knot's keymgr writes it. */
 function readTsigSecret(file: string): Buffer {
   const text = readSecret(file, 'the TSIG secret').trim();
-  const base64 = /\bsecret[:\s]+"?([A-Za-z0-9+/=]+)/.exec(text)?.[1] ?? text;
+  const base64 = /\bsecret[:\s]+"?([A-Za-z0-9+/=]{16,})/.exec(text)?.[1] ?? text;
   if (/^[A-Za-z0-9+/]{16,}=*$/.test(base64)) return Buffer.from(base64, 'base64');
   throw new KeywardError('key_invalid', `${file} does not hold a TSIG secret in base64`);
 }

@@ -10,6 +10,7 @@ import { parseJson } from '../../formats/json.ts';
 import { baseName } from '../../formats/names.ts';
 import { quote, timestamp } from '../../formats/text.ts';
 import { AcmeError, describeProblem, problemSchema, retryAfterOf } from '../../network/acme-problem.ts';
+import type { HttpResponse } from '../../network/http-client.ts';
 import type { Grant } from '../../policy/decide.ts';
 import { type Intent, TryLater } from '../issuer.ts';
 import type { Solver } from './solver.ts';
@@ -71,14 +72,19 @@ export async function orderUpstream(errand: Errand): Promise<Buffer> {
   // Also for an order that is past them, to clear up after an attempt that was killed.
   await settleAuthorizations(errand, order.authorizations);
   if (order.status === 'pending') order = await pollWhile('pending', errand, url, orderSchema);
+  let finalized: HttpResponse | undefined;
   if (order.status === 'ready') {
+    const { finalizing } = progress();
     await record({ order: url, finalizing: true });
-    await client.post(order.finalize, { csr: errand.csr.der.toString('base64url') }, signal).catch(async (error) => {
+    try {
+      finalized = await client.post(order.finalize, { csr: errand.csr.der.toString('base64url') }, signal);
+    } catch (error) {
       if (!(error instanceof AcmeError) || error.type !== 'orderNotReady') throw error;
-      await record({ order: url });
-    });
+      // The CSR that overtook this one is ours too, if an earlier attempt sent it.
+      await record({ order: url, finalizing });
+    }
   }
-  order = await pollWhile('processing', errand, url, orderSchema);
+  order = await pollWhile('processing', errand, url, orderSchema, finalized);
   if (order.status === 'invalid')
     throw failed(`gave up the order: ${order.error ? describeProblem(order.error) : 'it expired'}`);
   if (order.status !== 'valid' || !order.certificate)
@@ -135,19 +141,40 @@ async function settleAuthorization(errand: Errand, url: string): Promise<void> {
     : undefined;
 
   const pending = authorization.status === 'pending';
+  const withdraw = async () => proof && solver?.withdraw(proof);
   if (pending) {
     if (!solver) throw failed(`wants proof of ${name}, and this relay has challenge = "none"`);
     if (!challenge || !proof) throw failed(`offers no ${solver.type} challenge for ${name}`);
-    if (authorization.challenges.every(({ status }) => status === 'pending')) {
-      await solver.present(proof, signal);
-      await client.post(challenge.url, {}, signal);
+    try {
+      if (isUnanswered(authorization)) {
+        await solver.present(proof, signal);
+        await answerChallenge(errand, url, challenge.url);
+      }
+    } catch (error) {
+      // After any other error the upstream may be looking at the proof, and the next attempt clears it up.
+      if (error instanceof AcmeError && error.status < 500) await withdraw();
+      throw error;
     }
     authorization = await pollWhile('pending', errand, url, authorizationSchema);
   }
-  if (proof && (pending || intent.resumed)) await solver?.withdraw(proof);
+  if (pending || intent.resumed) await withdraw();
   if (authorization.status === 'valid') return;
   const problem = authorization.challenges.find(({ error }) => error)?.error;
   throw failed(`did not accept our proof of ${name}: ${problem ? describeProblem(problem) : authorization.status}`);
+}
+
+function isUnanswered({ status, challenges }: z.infer<typeof authorizationSchema>): boolean {
+  return status === 'pending' && challenges.every((challenge) => challenge.status === 'pending');
+}
+
+/** Orders for one name can share an authorization, and some CAs refuse the second answer to its challenge. */
+async function answerChallenge({ client, signal }: Errand, authorizationUrl: string, url: string): Promise<void> {
+  try {
+    await client.post(url, {}, signal);
+  } catch (error) {
+    if (!(error instanceof AcmeError) || error.status >= 429) throw error;
+    if (isUnanswered(bodyOf(authorizationSchema, await client.post(authorizationUrl, undefined, signal)))) throw error;
+  }
 }
 
 /** Waits as long as the upstream asks, or else a little longer each time. */
@@ -156,10 +183,11 @@ async function pollWhile<T extends { status: string }>(
   errand: Errand,
   url: string,
   schema: z.ZodType<T>,
+  latest?: HttpResponse,
 ): Promise<T> {
   const { client, signal } = errand;
-  for (let waited = 0; ; ) {
-    const response = await client.post(url, undefined, signal);
+  for (let waited = 0, known = latest; ; known = undefined) {
+    const response = known ?? (await client.post(url, undefined, signal));
     const resource = bodyOf(schema, response);
     if (resource.status !== status) return resource;
     const wait = Math.max(50, retryAfterOf(response) ?? Math.min(waited, 5 * SECOND));

@@ -3,7 +3,6 @@ import { join } from 'node:path';
 import { type AcmeClient, createAcmeClient } from '../../client/acme.ts';
 import type { Config } from '../../config/config.ts';
 import type { RelaySettings } from '../../config/issuers.ts';
-import { codeOf, messageOf } from '../../errors.ts';
 import { createOnce, readSecret, SECRET } from '../../files.ts';
 import { formatDuration, MINUTE } from '../../formats/duration.ts';
 import { generateKey } from '../../formats/keys.ts';
@@ -14,7 +13,7 @@ import { UNBOUNDED } from '../../policy/decide.ts';
 import { type Refusal, refuse } from '../../policy/refusal.ts';
 import type { Runtime } from '../../runtime.ts';
 import { type Issuer, TryLater } from '../issuer.ts';
-import { acceptCertificate, csrToSend } from '../outside.ts';
+import { acceptCertificate, csrToSend, finalRefusal } from '../outside.ts';
 import { orderUpstream } from './order.ts';
 import { openSolver } from './solver.ts';
 
@@ -52,7 +51,7 @@ export function openRelayIssuer(name: string, settings: RelaySettings, config: C
         const answer = await orderUpstream({ client, solver, profile: settings.profile, grant, csr, intent, signal });
         return acceptCertificate(answer, grant, name, clock());
       } catch (error) {
-        return refusalFor(error, Math.min(LONGEST_WAIT, deadline - clock()));
+        return finalRefusal(error, name) ?? refusalFor(error, Math.min(LONGEST_WAIT, deadline - clock()));
       }
     },
 
@@ -62,8 +61,6 @@ export function openRelayIssuer(name: string, settings: RelaySettings, config: C
 
 /** Throws what may go better next time. */
 function refusalFor(error: unknown, patienceMs: number): Refusal {
-  if (['upstream_failed', 'dns_update_refused'].includes(codeOf(error) ?? ''))
-    return refuse('issuance_failed', messageOf(error));
   if (!(error instanceof AcmeError)) throw error;
   const { status, type, retryAfterMs: wait, message } = error;
   if (wait !== undefined && wait > patienceMs)
