@@ -52,6 +52,9 @@ function checkCa(certificate: Certificate, below: number, now: number): void {
     throw fault(certificate, `has a path length of ${ca.pathLength}, too short for this chain`);
   if (now < notBefore || now > notAfter)
     throw fault(certificate, `is valid only from ${timestamp(notBefore)} to ${timestamp(notAfter)}`);
+  const { permitted = [], excluded = [] } = certificate.nameConstraints ?? {};
+  if ([...permitted, ...excluded].some(({ type, value }) => type === 'other' && value === 'directoryName'))
+    throw fault(certificate, 'constrains directory names, which Keyward cannot apply');
   const unknown = extensions.find(({ oid, critical }) => critical && !UNDERSTOOD.has(oid));
   if (unknown) throw fault(certificate, `has the critical extension ${unknown.oid}, which Keyward cannot apply`);
 }

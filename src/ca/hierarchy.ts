@@ -5,6 +5,7 @@ import { type CrlEntry, encodeCrlEntry, encodeTbsCrl } from '../formats/crl.ts';
 import { DAY, wholeSeconds } from '../formats/duration.ts';
 import { keyHash, keyIdentifier, type PublicKey } from '../formats/keys.ts';
 import { newSerial } from '../formats/serial.ts';
+import { timestamp } from '../formats/text.ts';
 import {
   type Certificate,
   type CertificateContent,
@@ -36,6 +37,11 @@ export function caSubject(kind: 'Root' | 'Intermediate', publicKey: PublicKey): 
   return encodeDn({ organization: 'Keyward', commonName: `Keyward ${kind} CA ${keyHash(publicKey).slice(0, 8)}` });
 }
 
+/** Whether first run or a rollover made this root. */
+export function isOwnRoot({ subject, publicKey }: Certificate): boolean {
+  return subject.equals(caSubject('Root', publicKey));
+}
+
 async function signCa(
   signer: Signer,
   now: number,
@@ -65,6 +71,10 @@ export function signIntermediate(
   now: number,
   nameConstraints?: NameConstraints,
 ): Promise<Certificate> {
+  if (root.notAfter < now) {
+    const fault = `the root ${authorityId(root)} expired on ${timestamp(root.notAfter)}`;
+    throw new KeywardError('ca_chain_invalid', `${fault}; run \`keyward ca rollover\` first`);
+  }
   // There is no OCSP URL: the root's key is offline, so nothing could answer for it.
   const { crlUrl, issuerUrl } = publicUrls(config.server.plain_url, authorityId(root));
   return signCa(signer, now, {

@@ -7,16 +7,16 @@ import { createOnce, PUBLIC, readInput, readSecret, replaceFile, SECRET } from '
 import type { Crl } from '../formats/crl.ts';
 import { encodeCaCsrInfo } from '../formats/csr.ts';
 import { keyHash, type PublicKey } from '../formats/keys.ts';
+import { timestamp } from '../formats/text.ts';
 import type { Certificate } from '../formats/x509.ts';
 import { encodeDn } from '../formats/x509-name.ts';
 import { authorityId } from '../issuer-info/authority.ts';
 import type { Session } from '../operations/session.ts';
-import { keyWeakness } from '../policy/keys.ts';
 import { signStructure } from '../signers/sign.ts';
 import { buildChain } from './chain.ts';
 import { activate, auditChange, intermediatesOf, localIssuers } from './change.ts';
 import { caSubject } from './hierarchy.ts';
-import { type KeyChoice, keyFileUri, withSigner } from './keys.ts';
+import { fileOf, type KeyChoice, keyFileUri, withSigner } from './keys.ts';
 import { ledgerFile } from './ledger.ts';
 import { addRoot, crlOf, isRevoked, readRootCrls, replaceRootCrl } from './roots.ts';
 
@@ -65,19 +65,27 @@ export interface Import {
 
 export async function importIntermediate(session: Session, issuer: string, { certificates, crls, key }: Import) {
   const { paths } = session.config;
-  intermediatesOf(session, issuer);
-  const source = key ?? pendingKey(paths, issuer);
+  const [active] = intermediatesOf(session, issuer);
+  const pending = pendingKey(paths, issuer);
+  // Importing the same certificate again is how a newer CRL of its root comes in.
+  const lowest = certificates.filter(
+    (one) => !certificates.some(({ issuer, der }) => issuer.equals(one.subject) && !der.equals(one.der)),
+  );
+  const again = active && lowest.some(({ der }) => der.equals(active.chain[0].der));
+  const source = key ?? (again ? active.entry.key : pending);
   if (source === undefined)
     throw new KeywardError('ca_key_missing', 'no key is waiting; name one with --key, or run `keyward ca csr` first');
   const publicKey = await withSigner(paths, source, undefined, async (signer) => signer.publicKey);
   const own = certificates.find((certificate) => certificate.publicKey.spki.equals(publicKey.spki));
   if (!own) throw new KeywardError('ca_key_mismatch', 'none of these certificates is for that key');
-  const weakness = keyWeakness(publicKey);
-  if (weakness) throw new KeywardError('key_refused', weakness);
   const chain = buildChain(own, certificates, session.clock());
   const root = chain.at(-1) ?? own;
   const crl = crlOf(root, crls);
   if (crls.length > 0 && !crl) throw new KeywardError('crl_invalid', "the CRL is not signed by the chain's root");
+  if (crl?.nextUpdate !== undefined && crl.nextUpdate < session.clock())
+    throw new KeywardError('crl_invalid', `the CRL expired on ${timestamp(crl.nextUpdate)}; get the root's newest`);
+  if (crl && crl.thisUpdate < (crlOf(root, readRootCrls(paths))?.thisUpdate ?? 0))
+    throw new KeywardError('crl_invalid', 'a newer CRL of this root has already been imported');
   if (isRevoked(chain, [...crls, ...readRootCrls(paths)]))
     throw new KeywardError('ca_chain_invalid', 'its root has revoked that certificate');
   requireUnshared(session, issuer, own);
@@ -86,7 +94,7 @@ export async function importIntermediate(session: Session, issuer: string, { cer
   addRoot(paths, root);
   if (crl) replaceRootCrl(paths, root, crl.der);
   activate(session, issuer, chain, adopt(paths, source, issuer, publicKey));
-  if (key === undefined) rmSync(pendingFile(paths, issuer));
+  if (source === pending) rmSync(pendingFile(paths, issuer));
   return chain;
 }
 
@@ -108,10 +116,10 @@ function requireUnshared(session: Session, issuer: string, own: Certificate): vo
 
 /** CA key files live under data/keys/ca and nowhere else, so one from elsewhere is copied in, encrypted as it is. */
 function adopt(paths: Paths, uri: string, issuer: string, publicKey: PublicKey): string {
-  const [, path, query = ''] = /^file:([^?]*)(\?.*)?$/.exec(uri) ?? [];
-  const file = path === undefined ? undefined : resolve(paths.home, decodeURIComponent(path));
-  if (file === undefined || dirname(file) === paths.caKeys) return uri;
+  const location = fileOf(uri);
+  const file = location && resolve(paths.home, location.name);
+  if (!location || !file || dirname(file) === paths.caKeys) return uri;
   const name = `${issuer}-${keyHash(publicKey).slice(0, 16)}`;
   createOnce(join(paths.caKeys, `${name}.key`), SECRET, () => readInput(file, 'the CA key'));
-  return keyFileUri(name) + query;
+  return keyFileUri(name) + (location.query && `?${location.query}`);
 }

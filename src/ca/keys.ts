@@ -3,9 +3,11 @@ import { existsSync } from 'node:fs';
 import { join } from 'node:path';
 import type { Paths } from '../config/paths.ts';
 import { KeywardError } from '../errors.ts';
-import type { KeyType } from '../formats/keys.ts';
+import { type KeyType, keyHash, type PublicKey } from '../formats/keys.ts';
 import type { Certificate } from '../formats/x509.ts';
 import { authorityId } from '../issuer-info/authority.ts';
+import { keyWeakness } from '../policy/keys.ts';
+import { splitFileLocation } from '../signers/file.ts';
 import { openSigner } from '../signers/open.ts';
 import type { Signer } from '../signers/signer.ts';
 import type { Root } from './hierarchy.ts';
@@ -20,7 +22,10 @@ export interface KeyChoice {
 /** A key file under data/keys/ca, as a ledger names it. */
 export const keyFileUri = (name: string) => `file:data/keys/ca/${name}.key`;
 
-export const fileUri = (path: string) => `file:${path.replace(/[%?]/g, encodeURIComponent)}`;
+export const fileUri = (path: string) => `file:${path}`;
+
+/** Nothing for a key that is not in a file. */
+export const fileOf = (uri: string) => (/^file:/i.test(uri) ? splitFileLocation(uri.slice('file:'.length)) : undefined);
 
 export function requireFitForX509({ maxMessageBytes }: Signer): void {
   if (maxMessageBytes === undefined) return;
@@ -37,15 +42,17 @@ export async function withSigner<T>(
   const signer = await openSigner(uri, { home: paths.home, create });
   try {
     requireFitForX509(signer);
+    const weakness = keyWeakness(signer.publicKey);
+    if (weakness) throw new KeywardError('key_refused', weakness);
     return await use(signer);
   } finally {
     await signer.close();
   }
 }
 
-/** After a rollover, the key of an earlier root is kept under that root's id. */
-export function formerRootKey(paths: Paths, root: Certificate): string {
-  return join(paths.caKeys, `root.${authorityId(root)}.key`);
+/** After a rollover, the key of an earlier root is kept under the suffix of that root's name. */
+export function formerRootKey(paths: Paths, publicKey: PublicKey): string {
+  return join(paths.caKeys, `root.${keyHash(publicKey).slice(0, 8)}.key`);
 }
 
 /** Opens the root that `uri` is the key of. With no URI, that is the current root, or else the one that is wanted. */
@@ -55,7 +62,9 @@ export function withRoot<T>(
   wanted: Certificate | undefined,
   use: (root: Root) => Promise<T>,
 ): Promise<T> {
-  const file = [wanted && formerRootKey(paths, wanted), paths.rootKey].find((path) => path && existsSync(path));
+  const file = [wanted && formerRootKey(paths, wanted.publicKey), paths.rootKey].find(
+    (path) => path && existsSync(path),
+  );
   const source = uri ?? (file && fileUri(file));
   if (!source) {
     throw new KeywardError(

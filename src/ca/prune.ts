@@ -2,8 +2,10 @@ import { PUBLIC, replaceFile } from '../files.ts';
 import type { Certificate } from '../formats/x509.ts';
 import { authorityId } from '../issuer-info/authority.ts';
 import type { Session } from '../operations/session.ts';
+import { allAuthorities, publishAuthority } from '../store/authorities.ts';
 import { lastExpiry } from '../store/certificates.ts';
 import { auditChange, intermediatesOf, localIssuers } from './change.ts';
+import { isOwnRoot } from './hierarchy.ts';
 import { formatLedger, type Intermediate, ledgerFile } from './ledger.ts';
 import { isRevoked, readRootCrls, readRoots, writeRoots } from './roots.ts';
 
@@ -15,27 +17,36 @@ export async function pruneHierarchy(session: Session): Promise<string[]> {
   const { config, store, clock } = session;
   const { paths } = config;
   const crls = readRootCrls(paths);
+  const published = await allAuthorities(store, {});
   const dropped: Certificate[] = [];
   const ledgers = new Map<string, Intermediate[]>();
   for (const issuer of localIssuers(session)) {
     const kept: Intermediate[] = [];
     for (const intermediate of intermediatesOf(session, issuer)) {
       const [certificate] = intermediate.chain;
-      const until = (await lastExpiry(store, { authorityId: authorityId(certificate) }))?.notAfter ?? 0;
-      if (kept.length === 0 || (until >= clock() && !isRevoked(intermediate.chain, crls))) kept.push(intermediate);
+      const id = authorityId(certificate);
+      const until = (await lastExpiry(store, { authorityId: id }))?.notAfter ?? 0;
+      // A worker that has not taken the rotation up yet may still be signing with it.
+      const needed = until >= clock() || published.some((row) => row.id === id && row.status === 'active');
+      if (kept.length === 0 || (needed && !isRevoked(intermediate.chain, crls))) kept.push(intermediate);
       else dropped.push(certificate);
     }
     if (kept.length > 0) ledgers.set(issuer, kept);
   }
 
   const inUse = [...ledgers.values()].flat().flatMap(({ chain }) => chain);
-  // The newest root stays in any case: it may be waiting for clients to learn it.
   const all = readRoots(paths);
-  const roots = all.filter((root, index) => index === 0 || inUse.some(({ der }) => der.equals(root.der)));
+  // The newest root may be waiting for clients to learn it, and so may our own newest while an older one is in use.
+  const awaited = [all[0], inUse.some(isOwnRoot) ? all.find(isOwnRoot) : undefined];
+  const roots = all.filter((root) => awaited.includes(root) || inUse.some(({ der }) => der.equals(root.der)));
   const ids = [...new Set([...dropped, ...all.filter((root) => !roots.includes(root))].map(authorityId))];
   if (ids.length === 0) return ids;
 
   await auditChange(session, 'ca_pruned', { cas: ids });
+  // The database pins the active CA, and a worker refuses to start while its files do not list that one.
+  await store.write(async (tx) => {
+    for (const row of published) if (ids.includes(row.id)) await publishAuthority(tx, { ...row, status: 'ended' });
+  });
   for (const [issuer, kept] of ledgers)
     replaceFile(ledgerFile(paths, issuer), formatLedger(kept.map(({ entry }) => entry)), PUBLIC);
   writeRoots(paths, roots);

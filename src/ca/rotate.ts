@@ -3,6 +3,7 @@ import { join } from 'node:path';
 import { KeywardError } from '../errors.ts';
 import { type RevocationReason, revocationReasons } from '../formats/crl.ts';
 import { wholeSeconds } from '../formats/duration.ts';
+import type { PublicKey } from '../formats/keys.ts';
 import { quote } from '../formats/text.ts';
 import type { Certificate } from '../formats/x509.ts';
 import { authorityId, isRoot } from '../issuer-info/authority.ts';
@@ -10,13 +11,15 @@ import type { Session } from '../operations/session.ts';
 import { activate, auditChange, intermediatesOf, localIssuers } from './change.ts';
 import { constraintsFor } from './constraints.ts';
 import type { IssuerChoices } from './create.ts';
-import { signIntermediate, signRoot, signRootCrl } from './hierarchy.ts';
-import { fileUri, formerRootKey, type KeyChoice, keyFileUri, withRoot, withSigner } from './keys.ts';
+import { isOwnRoot, signIntermediate, signRoot, signRootCrl } from './hierarchy.ts';
+import { fileOf, fileUri, formerRootKey, type KeyChoice, keyFileUri, withRoot, withSigner } from './keys.ts';
 import { addRoot, crlOf, isRevoked, readRootCrls, readRoots, replaceRootCrl } from './roots.ts';
 
 export interface Rotation extends IssuerChoices {
   rootKey?: string;
 }
+
+const keyInUse = () => new KeywardError('option_invalid', 'that key is already in use by this CA; name a new one');
 
 /** Gives an issuer a new intermediate. Unless told otherwise, it has the key type and constraints of the last. */
 export async function rotateIssuer(session: Session, issuer: string, choices: Rotation): Promise<Certificate> {
@@ -25,7 +28,7 @@ export async function rotateIssuer(session: Session, issuer: string, choices: Ro
   const now = clock();
   const intermediates = intermediatesOf(session, issuer);
   const [active] = intermediates;
-  if (active && choices.key === undefined && !/^file:[^?]*$/.test(active.entry.key)) {
+  if (active && choices.key === undefined && fileOf(active.entry.key)?.query !== '') {
     throw new KeywardError(
       'option_invalid',
       'the present key is not a plain file, so say with --key where the new one goes',
@@ -40,8 +43,9 @@ export async function rotateIssuer(session: Session, issuer: string, choices: Ro
     constrain === undefined ? active?.chain[0].nameConstraints : constrain ? constraintsFor(config, issuer) : undefined;
 
   return withRoot(paths, choices.rootKey, undefined, (root) => {
-    const expected = [active?.chain.at(-1), readRoots(paths)[0]];
-    if (active && choices.rootKey === undefined && !expected.some((each) => each?.der.equals(root.certificate.der))) {
+    // Moving on from a root of ours is the point of a rollover. Leaving someone else's has to be asked for.
+    const present = active?.chain.at(-1);
+    if (present && !isOwnRoot(present) && choices.rootKey === undefined) {
       const fix = 'use `keyward ca csr` and `keyward ca import`, or name the root to move to with --root-key';
       throw new KeywardError('ca_key_missing', `the issuer "${issuer}" is under a root whose key is not here; ${fix}`);
     }
@@ -51,7 +55,7 @@ export async function rotateIssuer(session: Session, issuer: string, choices: Ro
           used.publicKey.spki.equals(publicKey.spki),
         )
       ) {
-        throw new KeywardError('option_invalid', 'that key is already in use by this CA; name a new one');
+        throw keyInUse();
       }
       const certificate = await signIntermediate(root, publicKey, config, now, constraints);
       await auditChange(session, 'ca_rotated', {
@@ -71,20 +75,23 @@ export async function rollRootOver(session: Session, { key, keyType = 'p256' }: 
   const now = session.clock();
   // The new key takes the name root.key last, so a rollover that was cut short carries on with the same key.
   const next = join(paths.caKeys, 'root.next.key');
+  const old = existsSync(paths.rootKey)
+    ? await withSigner(paths, fileUri(paths.rootKey), undefined, async ({ publicKey }) => publicKey)
+    : undefined;
   const certificate = await withSigner(paths, key ?? fileUri(next), keyType, async (signer) => {
-    const begun = readRoots(paths).find(({ publicKey }) => publicKey.spki.equals(signer.publicKey.spki));
-    if (begun) return begun;
+    const isSame = (other?: PublicKey) => other?.spki.equals(signer.publicKey.spki);
+    const [newest, ...earlier] = readRoots(paths);
+    const intermediates = localIssuers(session).flatMap((issuer) => intermediatesOf(session, issuer));
+    const used = [...earlier, ...intermediates.map(({ chain }) => chain[0])];
+    if (isSame(old) || used.some(({ publicKey }) => isSame(publicKey))) throw keyInUse();
+    if (newest && isSame(newest.publicKey)) return newest;
     const root = await signRoot(signer, now);
     await auditChange(session, 'ca_rolled_over', { root: authorityId(root) });
     replaceRootCrl(paths, root, await signRootCrl({ certificate: root, signer }, [], now, root.notBefore));
     addRoot(paths, root);
     return root;
   });
-  if (existsSync(paths.rootKey)) {
-    await withRoot(paths, undefined, undefined, async (old) =>
-      renameSync(paths.rootKey, formerRootKey(paths, old.certificate)),
-    );
-  }
+  if (old) renameSync(paths.rootKey, formerRootKey(paths, old));
   if (key === undefined) renameSync(next, paths.rootKey);
   return certificate;
 }

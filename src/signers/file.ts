@@ -13,8 +13,13 @@ export function createKeyFile(path: string, type: KeyType, passphrase?: string):
 }
 
 /** `location` is what follows `file:`. The path is taken as written, so that any folder's name can stand in it. */
-export function openFileSigner(location: string, home: string, create?: KeyType): Signer {
+export function splitFileLocation(location: string): { name: string; query: string } {
   const [, name = location, query = ''] = /^(.*?)\?([\w-]+=.*)$/s.exec(location) ?? [];
+  return { name, query };
+}
+
+export function openFileSigner(location: string, home: string, create?: KeyType): Signer {
+  const { name, query } = splitFileLocation(location);
   if (name === '') throw invalidUri('file: needs a path');
   const path = resolve(home, name);
   const passphrase = readPassphrase(query, home);
