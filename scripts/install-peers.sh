@@ -6,7 +6,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-debian_packages=(certbot lego uacme dehydrated pebble openssl postgresql curl softhsm2 opensc openssh-client)
+debian_packages=(certbot lego uacme dehydrated pebble openssl postgresql curl softhsm2 opensc openssh-client knot)
 conda_packages=(caddy=2.11 moto=5.1)
 
 fail() {

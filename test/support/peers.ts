@@ -10,6 +10,7 @@ export type Peer =
   | 'certbot'
   | 'dehydrated'
   | 'initdb'
+  | 'knotd'
   | 'lego'
   | 'openssl'
   | 'pebble'
@@ -68,6 +69,8 @@ export function findPeer(peer: Peer): string {
     join(CONDA_PREFIXES, peer === 'moto_server' ? 'moto' : peer, 'bin'),
     ...postgresFolders(),
     ...(process.env.PATH ?? '').split(delimiter),
+    // Debian puts daemons here, off an ordinary user's PATH.
+    '/usr/sbin',
   ];
   const path = folders.map((folder) => join(folder, peer)).find((candidate) => existsSync(candidate));
   if (path) return path;
