@@ -11,6 +11,10 @@ export interface AuditFilter {
   actor?: string;
   serial?: string;
   since?: number;
+  newestFirst?: boolean;
+  /** The id of the last record seen. */
+  after?: string;
+  pageSize?: number;
 }
 
 const detailSchema = z.record(z.string(), z.unknown());
@@ -36,12 +40,14 @@ export async function* searchAudit(reader: Reader, filter: AuditFilter): AsyncGe
       let query = db
         .selectFrom('audit')
         .selectAll()
-        .where('id', '>', last?.id ?? idAt(filter.since ?? 0));
+        .where('id', '>', idAt(filter.since ?? 0));
+      const after = last?.id ?? filter.after;
+      if (after !== undefined) query = query.where('id', filter.newestFirst ? '<' : '>', after);
       for (const column of ['event', 'actor', 'serial'] as const) {
         const value = filter[column];
         if (value !== undefined) query = query.where(column, '=', value);
       }
-      return query.orderBy('id').limit(1000);
+      return query.orderBy('id', filter.newestFirst ? 'desc' : 'asc').limit(filter.pageSize ?? 1000);
     }),
   );
   for await (const rows of pages) yield rows.map(toRecord);

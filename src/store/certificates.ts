@@ -116,6 +116,8 @@ export function statusOf(row: Pick<CertificateRow, 'revokedAt' | 'notAfter'>, no
 }
 
 export interface CertificateFilter {
+  /** A name or part of one, a serial, a fingerprint or a requester. */
+  search?: string;
   /** Any part of any name. */
   name?: string;
   status?: CertificateStatus;
@@ -125,6 +127,10 @@ export interface CertificateFilter {
   authorityId?: string;
   keyHash?: string;
   expiresBefore?: number;
+  expiresAfter?: number;
+  /** The id of the last row seen. */
+  after?: string;
+  pageSize?: number;
 }
 
 export type CertificateSummary = Omit<
@@ -134,7 +140,7 @@ export type CertificateSummary = Omit<
 
 /** Newest first, a page at a time. */
 export function searchCertificates(reader: Reader, filter: CertificateFilter, now: number) {
-  const { name, status, expiresBefore } = filter;
+  const { search, name, status, expiresBefore, expiresAfter, pageSize = 1000 } = filter;
   return paged<CertificateSummary>((last) =>
     selectAdHoc(reader, (db) => {
       let query = db
@@ -142,7 +148,14 @@ export function searchCertificates(reader: Reader, filter: CertificateFilter, no
         .select(['id', 'serial', 'authorityId', 'protocol', 'profile', 'requester', 'template', 'names', 'keyHash'])
         .select(['notBefore', 'notAfter', 'issuedAt', 'revokedAt', 'reason', 'subject'])
         .where('concealed', '=', 0);
-      if (last) query = query.where('id', '<', last.id);
+      const after = last?.id ?? filter.after;
+      if (after !== undefined) query = query.where('id', '<', after);
+      if (expiresAfter !== undefined) query = query.where('notAfter', '>=', expiresAfter);
+      if (search !== undefined) {
+        query = query.where(
+          sql<boolean>`lower(names || ' ' || coalesce(subject, '') || ' ' || serial || ' ' || "keyHash" || ' ' || requester) like ${`%${search.toLowerCase().replace(/[%_!]/g, '!$&')}%`} escape '!'`,
+        );
+      }
       for (const column of ['profile', 'requester', 'protocol', 'authorityId', 'keyHash'] as const) {
         const value = filter[column];
         if (value !== undefined) query = query.where(column, '=', value);
@@ -156,7 +169,7 @@ export function searchCertificates(reader: Reader, filter: CertificateFilter, no
           sql<boolean>`lower(names || ' ' || coalesce(subject, '')) like ${`%${name.toLowerCase().replace(/[%_!]/g, '!$&')}%`} escape '!'`,
         );
       }
-      return query.orderBy('id', 'desc').limit(1000);
+      return query.orderBy('id', 'desc').limit(pageSize);
     }),
   );
 }
