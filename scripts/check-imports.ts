@@ -7,7 +7,7 @@ const FRONTS = ['acme', 'cmp', 'ssh', 'admin', 'ocsp'];
 /** From the top. A file may import from its own layer and from those below. */
 const LAYERS = [
   ['cli', 'library'],
-  ['server'],
+  ['server', 'doctor', 'backup'],
   [...FRONTS, 'worker'],
   ['issuers'],
   ['ca', 'client'],

@@ -62,6 +62,34 @@ export function createOnce(path: string, mode: number, make: () => string | Buff
   return readInput(path, 'the file');
 }
 
+/** Streams into a new private file, which appears only once it is whole and on disk. It never replaces one. */
+export async function createSynced(
+  path: string,
+  fill: (write: (chunk: string | Uint8Array) => Promise<void>) => Promise<void>,
+): Promise<void> {
+  if (fs.existsSync(path)) throw new KeywardError('file_exists', `${path} exists; name a new file`);
+  const draft = join(dirname(path), `.${randomUUID()}.tmp`);
+  const failed = (error: unknown): never => {
+    throw fileError('write', path, error);
+  };
+  const file = await fs.promises.open(draft, 'wx', SECRET).catch(failed);
+  try {
+    await fill((chunk) => file.appendFile(chunk).catch(failed));
+    await file.sync().catch(failed);
+    await fs.promises.rename(draft, path).catch(failed);
+    syncFolder(dirname(path));
+  } finally {
+    await file.close();
+    fs.rmSync(draft, { force: true });
+  }
+}
+
+function syncFolder(folder: string): void {
+  const handle = fs.openSync(folder, 'r');
+  fs.fsyncSync(handle);
+  fs.closeSync(handle);
+}
+
 function publish(path: string, content: string | Buffer, mode: number, move: (from: string, to: string) => void): void {
   const folder = dirname(path);
   const draft = join(folder, `.${randomUUID()}.tmp`);
@@ -74,9 +102,7 @@ function publish(path: string, content: string | Buffer, mode: number, move: (fr
     } finally {
       fs.rmSync(draft, { force: true });
     }
-    const handle = fs.openSync(folder, 'r');
-    fs.fsyncSync(handle);
-    fs.closeSync(handle);
+    syncFolder(folder);
   } catch (error) {
     throw fileError('write', path, error);
   }

@@ -1,4 +1,5 @@
 import type { Clock } from './formats/duration.ts';
+import type { AuditRow } from './store/schema.ts';
 import type { Store } from './store/store.ts';
 import type { Log } from './telemetry/log.ts';
 import type { Metrics } from './telemetry/metrics.ts';
@@ -9,4 +10,6 @@ export interface Runtime {
   clock: Clock;
   log: Log;
   metrics: Metrics;
+  /** In a worker: has a record that it committed chained as it was written, whatever a front does to the row first. */
+  witness?(row: AuditRow | undefined): void;
 }

@@ -6,12 +6,13 @@ import { parseJson } from '../formats/json.ts';
 import { baseName, isWildcard, parseName } from '../formats/names.ts';
 import { timestamp } from '../formats/text.ts';
 import { deactivateAuthorization, findAuthorization, startChallenge } from '../store/authorizations.ts';
-import { awaitJob, enqueue } from '../store/jobs.ts';
+import { awaitJob } from '../store/jobs.ts';
 import { failOrdersNeeding } from '../store/orders.ts';
 import type { AuthorizationRow } from '../store/schema.ts';
+import { enqueueOrShed } from '../store/shedding.ts';
 import { isPostAsGet, ownRow } from './access.ts';
 import { type AccountCall, type Endpoint, link, type Reply } from './endpoint.ts';
-import { checkHourlyLimits } from './limits.ts';
+import { checkHourlyLimits, networkOf } from './limits.ts';
 import { errorUrn, notFound, Problem } from './problem.ts';
 
 /** Most validations end well within this, and their clients never have to poll. */
@@ -101,8 +102,8 @@ async function respond(call: AccountCall, row: AuthorizationRow, challenge: Chal
   if (row.status !== 'pending') return row;
   await checkHourlyLimits(call, [parseName(row.name)]);
   const jobId = await call.write(async (tx) => {
-    const started = await startChallenge(tx, { id: row.id, challenge });
-    return started && enqueue(tx, { kind: 'validate', subject: row.id, traceId }, now);
+    const started = await startChallenge(tx, { id: row.id, challenge, network: networkOf(call.address) });
+    return started && enqueueOrShed(tx, { kind: 'validate', subject: row.id, traceId }, now);
   });
   if (jobId) await awaitJob(endpoint.store, jobId, WAIT_MS);
   return (await findAuthorization(endpoint.store, row)) ?? row;

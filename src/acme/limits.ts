@@ -28,7 +28,7 @@ const overLimit = ({ max, what }: Limit, waitMs: number) =>
   rateLimited(`too many ${what}: the limit is ${max} an hour`, waitMs);
 
 /** One IPv6 host commonly has a whole /64 to pick from. */
-function networkOf(address: string): string {
+export function networkOf(address: string): string {
   const parsed = ipaddr.process(address);
   return parsed.kind() === 'ipv4' ? parsed.toString() : ipaddr.IPv6.networkAddressFromCIDR(`${parsed}/64`).toString();
 }

@@ -115,6 +115,7 @@ function newAuthorization({ endpoint, account, now }: AccountCall, name: Name, v
     token: randomPublicBytes(32).toString('base64url'),
     status: vouched ? 'valid' : 'pending',
     challenge: null,
+    network: null,
     error: null,
     validatedAt: null,
     thumbprint: null,

@@ -108,7 +108,7 @@ export function problemOfError(error: unknown): Problem | undefined {
     case 'jws_algorithm':
       return new Problem('badSignatureAlgorithm', error.message, { algorithms: [...jwsAlgorithms.keys()] });
     case STORE_UNAVAILABLE:
-      return new Problem('serverInternal', "the CA's database is unavailable; try again shortly", {
+      return new Problem('serverInternal', 'the CA is overloaded, or its database is unavailable; try again shortly', {
         status: 503,
         headers: { 'retry-after': '2' },
       });

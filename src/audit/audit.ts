@@ -1,4 +1,5 @@
 import { newId } from '../store/ids.ts';
+import type { AuditRow } from '../store/schema.ts';
 import { insertInto } from '../store/statement.ts';
 import type { Transaction } from '../store/store.ts';
 import { operatorEvents } from './operator-events.ts';
@@ -28,6 +29,9 @@ export const auditEvents = [
   'credential_revoked',
   'renewal_advanced',
   'job_retried',
+  'audit_archived',
+  'backup_created',
+  'backup_restored',
   ...operatorEvents,
 ] as const;
 
@@ -44,10 +48,26 @@ export const SELF = 'keyward';
 
 const insertAudit = insertInto('audit');
 
+const written = new WeakMap<AuditEvent, AuditRow>();
+
+/** The row that `audit` made of this event. */
+export const rowOf = (record: AuditEvent) => written.get(record);
+
 /** Takes a transaction, so that the record and what it records are stored together or not at all. */
 export async function audit(tx: Transaction, now: number, record: AuditEvent): Promise<void> {
   const { event, actor, profile, serial = null, detail } = record;
-  await insertAudit(tx, { id: newId(now), at: now, event, actor, profile, serial, detail: JSON.stringify(detail) });
+  const row = {
+    id: newId(now),
+    at: now,
+    event,
+    actor,
+    profile,
+    serial,
+    detail: JSON.stringify(detail),
+    checkpoint: null,
+  };
+  await insertAudit(tx, row);
+  written.set(record, row);
 }
 
 export function refusalEvent(

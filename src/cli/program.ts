@@ -5,6 +5,7 @@ import manifest from '../../package.json' with { type: 'json' };
 import { addAccountCommands, addCredentialCommands, addPolicyCommands } from './access-commands.ts';
 import { action, collect } from './action.ts';
 import { addCaCommands, keyOptions } from './ca-commands.ts';
+import { addAuditChainCommands, addCareCommands } from './care-commands.ts';
 import { addCertCommands } from './cert-commands.ts';
 import { addCmpCommands } from './cmp-commands.ts';
 import { addDbCommands } from './db-commands.ts';
@@ -44,9 +45,8 @@ export function createProgram(): Command {
 
   addCertCommands(program);
 
-  program
-    .command('audit')
-    .description('read the audit trail')
+  const audit = program.command('audit').description('read and verify the audit trail');
+  audit
     .command('list')
     .description('list audit records, oldest first')
     .option('--event <event>', 'only this event, such as certificate_issued or request_refused')
@@ -54,6 +54,8 @@ export function createProgram(): Command {
     .option('--serial <serial>', 'only records about this certificate')
     .option('--since <duration>', 'only the most recent, such as 24h')
     .action(action(() => import('./commands/audit-list.ts')));
+
+  addAuditChainCommands(audit);
 
   const job = program.command('job').description("look into the worker's queue");
   job
@@ -74,6 +76,7 @@ export function createProgram(): Command {
   addCmpCommands(program);
   addOperatorCommands(program);
   addCaCommands(program);
+  addCareCommands(program);
   addDbCommands(program);
   addRemoteCommands(program);
   return program;

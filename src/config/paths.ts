@@ -22,6 +22,8 @@ export function pathsFor(file: string) {
     caKeys: join(data, 'keys', 'ca'),
     rootKey: join(data, 'keys', 'ca', 'root.key'),
     sealKeys: join(data, 'keys', 'seal'),
+    auditKey: join(data, 'keys', 'seal', 'audit.key'),
+    auditPublicKey: join(data, 'ca', 'audit.pub'),
     secretKeys: join(data, 'keys', 'secrets'),
     relayKeys: join(data, 'keys', 'relay'),
     listenerKey: join(data, 'keys', 'front', 'listener.key'),

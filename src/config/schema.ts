@@ -207,6 +207,8 @@ export const settingsSchema = v.table({
   retention: retention.prefault({}),
   notifications: notificationSchema.prefault({}),
   ssh: sshSchema.prefault({}),
+  /** The client's, which may share this file. */
+  remotes: z.record(z.string(), z.unknown()).optional().describe('Servers that commands can talk to: see remotes.md.'),
   issuers: v.named(issuerSchema),
   templates: v.named(template),
   profiles: v.named(profile),

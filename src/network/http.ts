@@ -24,7 +24,14 @@ export function clientAddress({ ip, socket }: FastifyRequest): string {
   return address.replace(/^::ffff:(?=\d+\.)|%.*$/gi, '');
 }
 
+const outageLoggedAt = new WeakMap<Log, number>();
+
+/** During an outage every request fails alike, so that is logged once a second. The metrics count them all. */
 export function logFailure(log: Log, request: FastifyRequest, error: unknown): void {
+  if (codeOf(error) === STORE_UNAVAILABLE) {
+    if (performance.now() - (outageLoggedAt.get(log) ?? -1000) < 1000) return;
+    outageLoggedAt.set(log, performance.now());
+  }
   const stack = error instanceof Error && !(error instanceof KeywardError) ? error.stack : undefined;
   const fields = { request_id: request.id, code: codeOf(error), error: messageOf(error), stack };
   log.error({ event: 'request_failed', ...fields }, 'a request failed');

@@ -77,7 +77,12 @@ export async function recordRevocation(
   const barred = compromised && (await barKeyOf(tx, id, now));
   if (!revoked && !reasonChanged && !barred) return undefined;
 
-  const detail = { reason, names: row.names.split(' '), ca: authorityId };
+  const detail = {
+    reason,
+    names: row.names.split(' '),
+    ca: authorityId,
+    barred_key: compromised ? row.keyHash : undefined,
+  };
   await audit(tx, now, { event: 'certificate_revoked', actor, profile, serial, detail });
   if (row.protocol === 'ssh') {
     await touchKrl(tx, now);

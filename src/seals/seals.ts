@@ -3,6 +3,7 @@
 
 import { createHmac, hash, type KeyObject, timingSafeEqual } from 'node:crypto';
 import { join } from 'node:path';
+import { createAuditKey } from '../audit/keys.ts';
 import type { Paths } from '../config/paths.ts';
 import type { AuthorizationRow, CertificateRow, CredentialRow, RequestRow } from '../store/schema.ts';
 import { createSymmetricKey, readSymmetricKey } from '../symmetric-key.ts';
@@ -29,6 +30,11 @@ export const statements = {
   ): Statement<'worker'> => ({
     holder: 'worker',
     fields: ['validation', profile, row.id, row.accountId, row.name, row.challenge, row.thumbprint, row.expiresAt],
+  }),
+
+  archive: ({ seq, hash }: { seq: number; hash: string }): Statement<'operator'> => ({
+    holder: 'operator',
+    fields: ['archive', seq, hash],
   }),
 
   intent: (id: string, state: string): Statement<'worker'> => ({ holder: 'worker', fields: ['intent', id, state] }),
@@ -85,6 +91,7 @@ const fileOf = (paths: Paths, holder: Holder) => join(paths.sealKeys, `${holder}
 
 export function createSealKeys(paths: Paths): void {
   for (const holder of holders) createSymmetricKey(fileOf(paths, holder));
+  createAuditKey(paths);
 }
 
 export function readSealKey<H extends Holder>(paths: Paths, holder: H): SealKey<H> {

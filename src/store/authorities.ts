@@ -51,3 +51,10 @@ export const replaceCrl = change((db, p: CrlRow & { previous: number }) =>
     .where('authorityId', '=', p.authorityId)
     .where('number', '=', p.previous),
 );
+
+/** Those that the worker signs. A root's is signed ahead of time, and stays. */
+export const dropSignedCrls = change((db, _: object) =>
+  db
+    .deleteFrom('crls')
+    .where('authorityId', 'in', db.selectFrom('authorities').select('id').where('status', '!=', 'root')),
+);

@@ -24,10 +24,10 @@ export const validAuthorizations = selectAll((db, p: { accountId: string; names:
 );
 
 /** An authorization gets one attempt, at one challenge. */
-export const startChallenge = change((db, p: Pick<AuthorizationRow, 'id' | 'challenge'>) =>
+export const startChallenge = change((db, p: Pick<AuthorizationRow, 'id' | 'challenge' | 'network'>) =>
   db
     .updateTable('authorizations')
-    .set({ status: 'processing', challenge: p.challenge })
+    .set({ status: 'processing', challenge: p.challenge, network: p.network })
     .where('id', '=', p.id)
     .where('status', '=', 'pending'),
 );

@@ -5,7 +5,7 @@ const find = selectOne((db, p: { name: string }) => db.selectFrom('meta').select
 
 export async function readMeta(
   db: Reader,
-  name: 'schema_version' | 'nonce_key' | 'set_up' | 'krl_revision',
+  name: 'schema_version' | 'nonce_key' | 'set_up' | 'krl_revision' | 'audit_archived',
 ): Promise<string | undefined> {
   return (await find(db, { name }))?.value;
 }

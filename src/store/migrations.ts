@@ -38,7 +38,11 @@ const coreTables: Migration = ({ key, int, bytes, clustered }) => [
   `create table relay_tokens (token ${key} primary key, answer text not null, "expiresAt" ${int} not null)`,
 
   `create table audit (id ${key} primary key, at ${int} not null, event ${key} not null, actor ${key} not null,
-     profile ${key}, serial ${key}, detail text not null)`,
+     profile ${key}, serial ${key}, checkpoint ${int}, detail text not null)`,
+  'create index audit_unchained on audit (id) where checkpoint is null',
+
+  `create table checkpoints (seq ${int} primary key, at ${int} not null, hash text not null, signature text not null,
+     entries text not null)`,
 
   `create table jobs (id ${key} primary key, kind text not null, lane ${key} not null, subject ${key} not null,
      "traceId" text, "runAt" ${int} not null, claim ${key}, attempts ${int} not null, error text, "failedAt" ${int})
@@ -71,7 +75,7 @@ const coreTables: Migration = ({ key, int, bytes, clustered }) => [
   'create index orders_account on orders ("accountId", state, id)',
 
   `create table authorizations (id ${key} primary key, "accountId" ${key} not null, name ${key} not null,
-     token text not null, status text not null, challenge text, error text, "validatedAt" ${int},
+     token text not null, status text not null, challenge text, network text, error text, "validatedAt" ${int},
      thumbprint text, seal text, "expiresAt" ${int} not null) ${clustered}`,
   `create index authorizations_valid on authorizations ("accountId", name) where status = 'valid'`,
 ];

@@ -1,7 +1,8 @@
 import { parseJson } from '../formats/json.ts';
 import { type Refusal, refusalSchema } from '../policy/refusal.ts';
-import { enqueue, type NewJob } from './jobs.ts';
+import type { NewJob } from './jobs.ts';
 import type { RequestRow } from './schema.ts';
+import { enqueueOrShed } from './shedding.ts';
 import { change, changeReturning, insertInto, literal, selectAll, selectOne } from './statement.ts';
 import type { Transaction } from './store.ts';
 
@@ -12,7 +13,7 @@ const insertRequest = insertInto('requests');
 /** The only way to ask for a certificate. Returns the id of the job that will decide it. */
 export async function submitRequest(tx: Transaction, request: NewRequest, now: number, traceId?: string) {
   const row = { ...request, status: 'pending', refusal: null, summary: null, heldAt: null, approval: null } as const;
-  const [, jobId] = await Promise.all([insertRequest(tx, row), enqueue(tx, issueJobFor(request, traceId), now)]);
+  const [, jobId] = await Promise.all([insertRequest(tx, row), enqueueOrShed(tx, issueJobFor(request, traceId), now)]);
   return jobId;
 }
 

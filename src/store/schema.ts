@@ -111,6 +111,17 @@ export interface AuditRow {
   serial: string | null;
   /** JSON. */
   detail: string;
+  /** The checkpoint that lists it, once a worker has chained it. */
+  checkpoint: number | null;
+}
+
+export interface CheckpointRow {
+  seq: number;
+  at: number;
+  /** A line for each record: its id and its digest. */
+  entries: string;
+  hash: string;
+  signature: string;
 }
 
 export interface JobRow {
@@ -195,6 +206,8 @@ export interface AuthorizationRow {
   /** `processing` is `pending` with a challenge under way. */
   status: 'pending' | 'processing' | 'valid' | 'invalid' | 'deactivated';
   challenge: ChallengeType | null;
+  /** Where the client answered from, so that a failure counts against that too. */
+  network: string | null;
   /** A JSON `Failure`. */
   error: string | null;
   validatedAt: number | null;
@@ -215,6 +228,7 @@ export interface Tables extends CmpTables, AdminTables, SearchTables, Notificati
   intents: IntentRow;
   relay_tokens: { token: string; answer: string; expiresAt: number };
   audit: AuditRow;
+  checkpoints: CheckpointRow;
   jobs: JobRow;
   workers: { id: string; host: string; aliveUntil: number };
   counters: { key: string; count: number; resetAt: number };

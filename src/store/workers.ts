@@ -13,3 +13,5 @@ export const removeWorker = change((db, p: { id: string }) => db.deleteFrom('wor
 export const liveWorkers = selectAll((db, p: { now: number }) =>
   db.selectFrom('workers').selectAll().where('aliveUntil', '>', p.now),
 );
+
+export const dropAllWorkers = change((db, _: object) => db.deleteFrom('workers'));

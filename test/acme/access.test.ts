@@ -103,7 +103,7 @@ describe('a hook', () => {
 
   async function expectFailedClosed(cause: RegExp): Promise<void> {
     expect(await ask()).toMatch(NO_ANSWER);
-    expect(ca.logs.findLast(({ event }) => event === 'screening_failed')?.error).toMatch(cause);
+    expect(ca.logs.findLast(({ event }) => event === 'issuance_error')?.error).toMatch(cause);
   }
 
   test('is told who asks for what', async () => {

@@ -1,3 +1,4 @@
+import { rowOf } from '../../audit/audit.ts';
 import { refuse } from '../../policy/refusal.ts';
 import { isIssued } from '../../store/certificates.ts';
 import { timeOfId } from '../../store/ids.ts';
@@ -21,6 +22,7 @@ export const issueJob: JobHandler = {
       : await runPipeline(row, worker, job.signal);
     const record = await job.settle((tx) => recordOutcome(tx, row, outcome, worker));
     if (!record) return;
+    worker.witness?.(rowOf(record));
 
     const { result } = outcome;
     const { event, actor, profile, serial } = record;

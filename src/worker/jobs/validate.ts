@@ -79,6 +79,7 @@ async function fail(tx: Transaction, row: AuthorizationRow, profile: string | nu
   await failOrdersNeeding(tx, row);
   await countEvent(tx, failedValidationsKey(row.accountId, row.name), now);
   await countEvent(tx, refusalsKey(`acme:${row.accountId}`), now);
+  if (row.network !== null) await countEvent(tx, refusalsKey(row.network), now);
   const detail = { names: [row.name], challenge: row.challenge, code: failure.type, reason: failure.detail };
   await audit(tx, now, { event: 'validation_failed', actor: `acme:${row.accountId}`, profile, detail });
 }

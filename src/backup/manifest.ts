@@ -1,0 +1,7 @@
+import { z } from 'zod';
+
+export const MANIFEST = 'backup.json';
+export const CONFIG = 'keyward.toml';
+
+export const manifestSchema = z.object({ format: z.literal(1, 'it is from a later release'), created: z.int() });
+export type Manifest = z.infer<typeof manifestSchema>;

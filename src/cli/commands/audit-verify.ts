@@ -1,0 +1,39 @@
+import { existsSync } from 'node:fs';
+import { readFile } from 'node:fs/promises';
+import { findCheckpoint, noCheckpoint } from '../../audit/checkpoint.ts';
+import { printable } from '../../formats/text.ts';
+import { verifyAudit } from '../../operations/audit-chain.ts';
+import type { GlobalOptions } from '../options.ts';
+import { print, printJson } from '../output.ts';
+import { withSession } from '../session.ts';
+
+export async function run(
+  options: GlobalOptions & { checkpoint?: string; archive?: string[]; publicKey?: string },
+): Promise<void> {
+  const checkpoint = options.checkpoint === undefined ? undefined : await readCheckpoint(options.checkpoint);
+  await withSession(options, async (session) => {
+    const result = await verifyAudit(session, {
+      checkpoint,
+      archives: options.archive,
+      publicKeyFile: options.publicKey,
+    });
+    const { intact, records, checkpoints, unchained, faults, findings } = result;
+    if (!intact) process.exitCode = 1;
+    if (options.json) return printJson(result);
+    for (const { kind, record, detail } of findings) {
+      await print(
+        `${printable(`${kind.replace('_', ' ')}${record === null ? '' : `: record ${record}`}: ${detail}`)}\n`,
+      );
+    }
+    const waiting = unchained > 0 ? ` ${unchained} newer records wait for a worker to chain them.` : '';
+    const verdict = intact ? 'The audit trail is intact' : `The audit trail is NOT intact (${faults} faults)`;
+    await print(`${verdict}: ${records} records under ${checkpoints} checkpoints.${waiting}\n`);
+  });
+}
+
+async function readCheckpoint(given: string) {
+  const checkpoint =
+    findCheckpoint(given) ?? (existsSync(given) ? findCheckpoint(await readFile(given, 'utf8')) : undefined);
+  if (checkpoint) return checkpoint;
+  throw noCheckpoint(printable(given));
+}

@@ -1,0 +1,97 @@
+// What the database says of itself, of the clock, of the workers and of the CAs.
+import { statfsSync } from 'node:fs';
+import { z } from 'zod';
+import { formatDuration, MINUTE } from '../formats/duration.ts';
+import { timestamp } from '../formats/text.ts';
+import { expiryWarning } from '../issuer-info/expiry.ts';
+import { createIssuerInfo } from '../issuer-info/issuer-info.ts';
+import type { Session } from '../operations/session.ts';
+import { newestCheckpoint } from '../store/audit-chain.ts';
+import { crlStates } from '../store/authorities.ts';
+import { timeOfId } from '../store/ids.ts';
+import { queueSummary } from '../store/jobs.ts';
+import { liveWorkers } from '../store/workers.ts';
+import { type Finding, findingsOf } from './finding.ts';
+
+const LOW_SPACE_BYTES = 1024 ** 3;
+const CLOCK_TOLERANCE = MINUTE / 2;
+
+export async function* checkDatabase({ store, config }: Session): AsyncGenerator<Finding> {
+  const { ok, warning, problem } = findingsOf('database');
+  if (store.dialect === 'postgres') {
+    const durable = "select current_setting('fsync') = 'on' and current_setting('synchronous_commit') <> 'off' as yes";
+    const [{ yes }] = z
+      .tuple([z.object({ yes: z.boolean() })])
+      .parse(await store.select({ text: durable, values: [] }));
+    yield yes
+      ? ok('PostgreSQL answers, and its commits are durable')
+      : problem('PostgreSQL may lose commits in a crash', 'turn fsync and synchronous_commit on');
+    return;
+  }
+  const faults = await store.select({ text: "select * from pragma_quick_check where quick_check <> 'ok'", values: [] });
+  yield faults.length === 0
+    ? ok('SQLite finds no damage')
+    : problem(`SQLite finds damage: ${JSON.stringify(faults[0])}`, 'restore a backup with `keyward restore`');
+  const { bavail, bsize } = statfsSync(config.paths.database);
+  if (bavail * bsize < LOW_SPACE_BYTES) {
+    yield warning(
+      `its disk has ${Math.floor((bavail * bsize) / 1024 ** 2)} MiB left`,
+      'free some space; `keyward audit archive` moves old records out',
+    );
+  }
+}
+
+export async function* checkClock({ store, clock }: Session): AsyncGenerator<Finding> {
+  const { ok, problem } = findingsOf('clock');
+  const fix = 'set the clock of every machine by NTP';
+  const latest = (await newestCheckpoint(store, {}))?.at ?? 0;
+  if (latest > clock() + CLOCK_TOLERANCE) {
+    yield problem(`a worker has already seen ${timestamp(latest)}, which is ahead of this machine`, fix);
+  } else if (store.dialect === 'postgres') {
+    const rows = await store.select({ text: 'select (extract(epoch from now()) * 1000)::bigint as now', values: [] });
+    const skew = Math.abs(z.tuple([z.object({ now: z.number() })]).parse(rows)[0].now - clock());
+    yield skew > CLOCK_TOLERANCE
+      ? problem(`this machine and PostgreSQL differ by ${formatDuration(skew)}`, fix)
+      : ok('it agrees with PostgreSQL');
+  } else {
+    yield ok('it is not behind anything that the CA has recorded');
+  }
+}
+
+export async function* checkExpiry({ store, clock }: Session): AsyncGenerator<Finding> {
+  const { ok, warning, problem } = findingsOf('expiry');
+  const now = clock();
+  const crls = await crlStates(store, {});
+  for (const authority of await createIssuerInfo(store, clock).all()) {
+    const { id, status, certificate } = authority;
+    if (status === 'ended' || status === 'outside') continue;
+    const [soon, fix = ''] = expiryWarning(authority, now)?.split('; ') ?? [];
+    if (soon) yield (certificate.notAfter < now ? problem : warning)(`the CA ${id} ${soon}`, fix);
+    else yield ok(`the CA ${id} (${status}) lasts until ${timestamp(certificate.notAfter)}`);
+    const crl = crls.find((state) => state.id === id);
+    const refresh =
+      status === 'root'
+        ? "import the root's new CRL with `keyward ca import --crl`"
+        : 'start a worker, and see `keyward job list`';
+    if (crl?.nextUpdate && crl.nextUpdate < now)
+      yield problem(`the CRL of ${id} went stale on ${timestamp(crl.nextUpdate)}`, refresh);
+    else if (status !== 'root' && crl?.covered !== crl?.revision)
+      yield warning(`the CRL of ${id} lacks a revocation`, refresh);
+  }
+}
+
+export async function* checkWorkers({ store, clock }: Session): AsyncGenerator<Finding> {
+  const { ok, warning, problem } = findingsOf('workers');
+  const now = clock();
+  const workers = await liveWorkers(store, { now });
+  yield workers.length > 0
+    ? ok(`${workers.length} running, on ${[...new Set(workers.map(({ host }) => host))].join(', ')}`)
+    : problem('none is running, so nothing is signed', 'start `keyward serve`');
+  for (const { kind, failed, oldest } of await queueSummary(store, {})) {
+    if (failed > 0)
+      yield warning(`${failed} ${kind} jobs have failed for good`, 'see `keyward job list`, then `keyward job retry`');
+    const age = oldest ? now - timeOfId(oldest) : 0;
+    if (age > 5 * MINUTE)
+      yield warning(`a ${kind} job has waited ${formatDuration(age)}`, 'see its last error in `keyward job list`');
+  }
+}

@@ -1,0 +1,15 @@
+export interface Finding {
+  check: 'config' | 'permissions' | 'signers' | 'database' | 'clock' | 'expiry' | 'listeners' | 'workers';
+  status: 'ok' | 'warning' | 'problem';
+  detail: string;
+  fix?: string;
+}
+
+/** The three ways in which one check can speak. */
+export function findingsOf(check: Finding['check']) {
+  return {
+    ok: (detail: string): Finding => ({ check, status: 'ok', detail }),
+    warning: (detail: string, fix: string): Finding => ({ check, status: 'warning', detail, fix }),
+    problem: (detail: string, fix: string): Finding => ({ check, status: 'problem', detail, fix }),
+  };
+}

@@ -1,0 +1,76 @@
+import { access, constants } from 'node:fs/promises';
+import { resolve } from 'node:path';
+import { readAuditKey } from '../audit/keys.ts';
+import { readLedger } from '../ca/ledger.ts';
+import type { Config } from '../config/config.ts';
+import { isLocal } from '../config/issuers.ts';
+import { messageOf } from '../errors.ts';
+import { authorityId } from '../issuer-info/authority.ts';
+import { sshKeyUris } from '../issuers/ssh-authority.ts';
+import { discover } from '../network/acme-directory.ts';
+import { agentTrusting } from '../network/http-client.ts';
+import { readSealKey } from '../seals/seals.ts';
+import { openSigner, openSignerFor } from '../signers/open.ts';
+import type { Signer } from '../signers/signer.ts';
+import { type Finding, findingsOf } from './finding.ts';
+
+const { ok, problem } = findingsOf('signers');
+const FIX = "run this as the worker's user, and see docs/keys.md for the error";
+
+/** Neither DER nor an SSH structure, so its signature is good for nothing. */
+const PROBE = Buffer.from('keyward doctor: can this key sign?');
+
+async function attempt(what: string, fix: string, check: () => Promise<unknown>): Promise<Finding> {
+  try {
+    await check();
+    return ok(`${what} works`);
+  } catch (error) {
+    return problem(`${what} does not work: ${messageOf(error)}`, fix);
+  }
+}
+
+async function probe(opening: Promise<Signer>): Promise<void> {
+  const signer = await opening;
+  try {
+    await signer.sign((await signer.algorithms())[0], PROBE);
+  } finally {
+    await signer.close();
+  }
+}
+
+export async function* checkSigners(config: Config): AsyncGenerator<Finding> {
+  const { paths } = config;
+  const { home } = paths;
+  for (const [name, settings] of config.issuers) {
+    const { relay, script } = settings;
+    if (isLocal(settings)) {
+      for (const {
+        entry,
+        chain: [certificate],
+      } of readLedger(paths, name)) {
+        yield await attempt(`the key of ${authorityId(certificate)} ("${name}")`, FIX, () =>
+          probe(openSignerFor(entry.key, certificate.publicKey, { home })),
+        );
+      }
+    }
+    if (relay) {
+      yield await attempt(`the upstream CA of "${name}"`, `check issuers.${name}.relay.directory and ca_cert`, () =>
+        discover(relay.directory, agentTrusting(relay.ca_cert))(),
+      );
+    }
+    if (script?.issue[0].includes('/')) {
+      yield await attempt(`the script of "${name}"`, 'make it executable for the worker', () =>
+        access(resolve(home, script.issue[0]), constants.X_OK),
+      );
+    }
+  }
+  for (const type of config.ssh.certificate_types) {
+    for (const uri of sshKeyUris(config, type))
+      yield await attempt(`an SSH ${type} CA key`, FIX, () => probe(openSigner(uri, { home })));
+  }
+  yield await attempt('each seal and audit key', 'restore data/keys/seal from a backup', async () => [
+    readSealKey(paths, 'worker'),
+    readSealKey(paths, 'operator'),
+    readAuditKey(paths),
+  ]);
+}
