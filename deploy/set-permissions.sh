@@ -24,10 +24,9 @@ chmod -R u=rwX,go= data/keys
 chown -R "$worker:$group" data
 chmod 755 data
 chmod -R u=rwX,go=rX data/ca
-chmod 710 data/keys data/keys/seal data/keys/front
-chmod 640 data/keys/front/listener.key
-chgrp "$admin_group" data/keys/seal/operator.key
-chmod 640 data/keys/seal/operator.key
+chmod 710 data/keys data/keys/seal data/keys/front data/keys/secrets
+chgrp "$admin_group" data/keys/seal/operator.key data/keys/secrets/admin.key
+chmod 640 data/keys/front/listener.key data/keys/seal/operator.key data/keys/secrets/*.key
 
 # SQLite makes and removes its WAL files as whichever user comes first or last, with the database's own mode.
 if [ -d data/db ]; then
