@@ -8,6 +8,7 @@ import { fileURLToPath } from 'node:url';
 export type Peer =
   | 'caddy'
   | 'certbot'
+  | 'cfn-lint'
   | 'dehydrated'
   | 'initdb'
   | 'knotd'
@@ -20,7 +21,9 @@ export type Peer =
   | 'moto_server'
   | 'pkcs11-tool'
   | 'softhsm2-util'
-  | 'ssh-keygen';
+  | 'ssh'
+  | 'ssh-keygen'
+  | 'sshd';
 
 /** A variable set to `undefined` is removed. */
 export type Environment = Record<string, string | undefined>;
