@@ -8,6 +8,7 @@ import { verifyChain } from '../acme/verify.ts';
 import { httpsConnection } from '../https-connection.ts';
 import { startCaddy } from '../servers/caddy.ts';
 import { startKeyward, startKeywardOnPostgres, startSplitKeyward } from '../servers/keyward.ts';
+import { startKeywardOnKms, startKeywardOnPlugin, startKeywardOnToken } from '../servers/keyward-signers.ts';
 import { startPebble } from '../servers/pebble.ts';
 import { startVaultAcme } from '../servers/vault.ts';
 import type { Load, Site, Target, Workload } from '../workload.ts';
@@ -21,6 +22,9 @@ export const acmeOrder: Workload = {
     keyward: ordersFrom(startKeyward),
     'keyward-split': ordersFrom(startSplitKeyward),
     'keyward-postgres': ordersFrom(startKeywardOnPostgres),
+    'keyward-pkcs11': ordersFrom(startKeywardOnToken),
+    'keyward-kms': ordersFrom(startKeywardOnKms),
+    'keyward-plugin': ordersFrom(startKeywardOnPlugin),
     caddy: ordersFrom(startCaddy),
     vault: ordersFrom(startVaultAcme),
     pebble: ordersFrom(startPebble),

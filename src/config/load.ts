@@ -31,7 +31,7 @@ export function parseConfig(bytes: Buffer, file: string, environment: Environmen
     const key = path.join('.');
     mistakes.push(printable(`${variables.get(key) ?? file}: ${key}: ${message}`));
   };
-  const result = settingsSchema.safeParse(written);
+  const result = settingsSchema.safeParse(written, { jitless: true });
   for (const issue of result.error?.issues ?? []) explain(issue, complain);
   const config = result.data && resolveConfig(result.data, pathsFor(file), complain);
   if (config && mistakes.length === 0) return config;

@@ -58,9 +58,15 @@ export function readNewOrder(jws: Jws): NewOrder {
 
 const finalizeSchema = z.object({ csr: z.string() });
 
+/** A front and then a worker read the same bytes, often in one process, and the answer depends on nothing else. */
+const recentCsrs = new LRUCache<string, Csr>({
+  max: 128,
+  memoMethod: (text) => parseCsr(fromBase64url(text, 'the CSR')),
+});
+
 /** RFC 8555 §7.4. */
 export function readFinalize(jws: Jws): Csr {
-  return parseCsr(fromBase64url(parseJson(finalizeSchema, jws.payload, 'the payload').csr, 'the CSR'));
+  return recentCsrs.memo(parseJson(finalizeSchema, jws.payload, 'the payload').csr);
 }
 
 const keyChangeSchema = z.object({ account: z.string(), oldKey: z.unknown() });

@@ -10,6 +10,7 @@ import { type Sql, type Store, type Transaction, unavailable } from './store.ts'
 /** SQLite's own wait for the write lock stops the event loop, so it is kept short and repeated. */
 const LOCK_WAIT_MS = 20;
 const LOCK_ATTEMPTS = 200;
+const GATHER_TURNS = 8;
 
 interface Write {
   /** Runs inside the batch, and returns what to do once the batch is on disk. */
@@ -99,9 +100,17 @@ export function openSqlite(path: string): Store {
     }
   }
 
+  /** A commit costs as much as several requests, so it waits while each turn of the event loop still brings writes. */
+  async function gather(): Promise<void> {
+    for (let turns = 0, seen = 0; turns < GATHER_TURNS && queue.length > seen; turns++) {
+      seen = queue.length;
+      await new Promise(setImmediate);
+    }
+  }
+
   async function flush(): Promise<void> {
     while (queue.length > 0) {
-      await new Promise(setImmediate);
+      await gather();
       let end = () => {};
       try {
         await begin();

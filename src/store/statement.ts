@@ -4,6 +4,7 @@ import {
   DummyDriver,
   type Insertable,
   Kysely,
+  type LimitNode,
   PostgresAdapter,
   PostgresIntrospector,
   PostgresQueryCompiler,
@@ -17,20 +18,39 @@ import type { Dialect, Reader, Sql, Transaction } from './store.ts';
 
 export type Builder = Kysely<Tables>;
 
+const PLACEHOLDER = '\0';
+const isPlaceholder = (value: unknown): value is string => typeof value === 'string' && value.startsWith(PLACEHOLDER);
+
+/**
+ * SQLite plans a statement anew for each run if a parameter could change the plan, as a limit or the column of a
+ * partial index can. So a prepared statement has its constants in the text, and its limit behind an expression.
+ */
+class PreparingSqliteCompiler extends SqliteQueryCompiler {
+  protected override appendValue(value: unknown): void {
+    if (isPlaceholder(value) || Buffer.isBuffer(value)) super.appendValue(value);
+    else this.appendImmediateValue(value);
+  }
+
+  protected override visitLimit(node: LimitNode): void {
+    super.visitLimit(node);
+    this.append(' + 0');
+  }
+}
+
 const parts = {
-  sqlite: [SqliteAdapter, SqliteIntrospector, SqliteQueryCompiler],
-  postgres: [PostgresAdapter, PostgresIntrospector, PostgresQueryCompiler],
+  sqlite: [SqliteAdapter, SqliteIntrospector, SqliteQueryCompiler, PreparingSqliteCompiler],
+  postgres: [PostgresAdapter, PostgresIntrospector, PostgresQueryCompiler, PostgresQueryCompiler],
 } as const;
 
 /** Builds queries and never runs them. */
-export function builderFor(dialect: Dialect): Builder {
-  const [Adapter, Introspector, Compiler] = parts[dialect];
+export function builderFor(dialect: Dialect, use: 'once' | 'prepared' = 'once'): Builder {
+  const [Adapter, Introspector, Compiler, PreparingCompiler] = parts[dialect];
   return new Kysely<Tables>({
     dialect: {
       createDriver: () => new DummyDriver(),
       createAdapter: () => new Adapter(),
       createIntrospector: (db) => new Introspector(db),
-      createQueryCompiler: () => new Compiler(),
+      createQueryCompiler: () => (use === 'once' ? new Compiler() : new PreparingCompiler()),
     },
   });
 }
@@ -38,7 +58,6 @@ export function builderFor(dialect: Dialect): Builder {
 /** `p` holds placeholders while the query is built, so `build` may pass its members on but never look at them. */
 type Build<P, R> = (db: Builder, p: P, dialect: Dialect) => Compilable<R>;
 
-const PLACEHOLDER = '\0';
 let statements = 0;
 
 function prepare<P extends object>(build: Build<P, unknown>): (dialect: Dialect, params: P) => Sql {
@@ -47,9 +66,9 @@ function prepare<P extends object>(build: Build<P, unknown>): (dialect: Dialect,
 
   function compile(dialect: Dialect, sample: P) {
     const placeholders = new Proxy(sample, { get: (_, key) => PLACEHOLDER + String(key) });
-    const query = build(builderFor(dialect), placeholders, dialect).compile();
+    const query = build(builderFor(dialect, 'prepared'), placeholders, dialect).compile();
     const slots = query.parameters.map((value) => {
-      if (typeof value !== 'string' || !value.startsWith(PLACEHOLDER)) return () => value;
+      if (!isPlaceholder(value)) return () => value;
       const key = value.slice(1);
       return (params: P) => Reflect.get(params, key);
     });
