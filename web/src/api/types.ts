@@ -1,0 +1,1 @@
+export type { Failure, Input, Item, ListName, Reply, Role, RouteName } from '../../../src/admin/contract/index.ts';

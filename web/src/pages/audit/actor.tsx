@@ -1,0 +1,12 @@
+import { Link, withParameters } from '../../ui/location.tsx';
+
+/** A requester or an actor. An ACME account leads to its page, and anyone else to what they have done. */
+export function Actor({ is, clipped = false }: { is: string; clipped?: boolean }) {
+  const [, account] = /^acme:([\w-]+)$/.exec(is) ?? [];
+  const to = account ? `/accounts/${account}` : withParameters('/audit', { actor: is });
+  return (
+    <Link to={to} className={clipped ? 'clipped' : undefined} title={clipped ? is : undefined}>
+      {is}
+    </Link>
+  );
+}

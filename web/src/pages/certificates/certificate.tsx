@@ -1,0 +1,136 @@
+import { linkTo } from '../../api/call.ts';
+import { useQuery } from '../../api/query.ts';
+import { useMay } from '../../api/session.ts';
+import type { Reply } from '../../api/types.ts';
+import { Status } from '../../ui/badge.tsx';
+import { CodeBlock, Copyable } from '../../ui/copy.tsx';
+import { DialogButton } from '../../ui/dialog.tsx';
+import { Fact, Facts, Values } from '../../ui/facts.tsx';
+import { Icon } from '../../ui/icon.tsx';
+import { Card, Page } from '../../ui/page.tsx';
+import { Loaded, Notice } from '../../ui/states.tsx';
+import { Table } from '../../ui/table.tsx';
+import { ExactTime, RelativeTime } from '../../ui/time.tsx';
+import { inWords, protocolNames, titleOf } from '../../ui/words.ts';
+import { Actor } from '../audit/actor.tsx';
+import { auditColumns } from '../audit/columns.tsx';
+import { RenewDialog } from './renew.tsx';
+import { RevokeDialog } from './revoke.tsx';
+
+type Props = { certificate: Reply<'showCertificate'> };
+
+export function CertificatePage({ id }: { id: string }) {
+  const query = useQuery('showCertificate', { id });
+  const { data } = query;
+  return (
+    <Page
+      title={data ? titleOf(data) : 'Certificate'}
+      badge={data && <Status is={data.status} />}
+      parent={{ to: '/certificates', label: 'Certificates' }}
+      actions={data && <Actions certificate={data} />}
+    >
+      <Loaded query={query}>
+        {(certificate) => (
+          <>
+            {certificate.revoked_at && (
+              <Notice tone="warn">
+                Revoked <RelativeTime at={certificate.revoked_at} />. Reason:{' '}
+                {inWords(certificate.revocation_reason ?? 'unspecified').toLowerCase()}.
+              </Notice>
+            )}
+            <div className="columns">
+              <Contents certificate={certificate} />
+              <Origin certificate={certificate} />
+            </div>
+            <Card title="History">
+              <Table label="History" rows={certificate.history} columns={auditColumns({ withSerial: false })} />
+            </Card>
+          </>
+        )}
+      </Loaded>
+    </Page>
+  );
+}
+
+function Actions({ certificate }: Props) {
+  const may = useMay();
+  const valid = certificate.status === 'valid';
+  return (
+    <>
+      <a className="button" href={linkTo('downloadCertificate', { id: certificate.id })} download>
+        <Icon name="download" />
+        Download
+      </a>
+      {valid && certificate.protocol === 'acme' && may('renewEarly') && (
+        <DialogButton dialog={<RenewDialog certificates={[certificate]} />}>Renew early</DialogButton>
+      )}
+      {valid && may('revokeCertificate') && (
+        <DialogButton look="risky" dialog={<RevokeDialog certificates={[certificate]} />}>
+          Revoke
+        </DialogButton>
+      )}
+    </>
+  );
+}
+
+function Contents({ certificate }: Props) {
+  const { subject, restrictions, key_id } = certificate;
+  const ssh = certificate.protocol === 'ssh';
+  return (
+    <Card title="What it certifies">
+      <Facts>
+        <Fact label={ssh ? 'Principals' : 'Names'}>
+          <Values of={certificate.names} />
+        </Fact>
+        <Fact label="Subject">{subject && <code>{subject}</code>}</Fact>
+        <Fact label="Key ID">{key_id && <code>{key_id}</code>}</Fact>
+        <Fact label="Valid from">
+          <ExactTime at={certificate.not_before} />
+        </Fact>
+        <Fact label="Valid until">
+          <ExactTime at={certificate.not_after} />
+        </Fact>
+        <Fact label={ssh ? 'Extensions' : 'Usage'}>
+          <Values of={certificate.usage} />
+        </Fact>
+        <Fact label="Restrictions">{restrictions && <Values of={restrictions} />}</Fact>
+        <Fact label="Key">{certificate.key}</Fact>
+        <Fact label="Key fingerprint">
+          <Copyable label="Key fingerprint" text={certificate.key_fingerprint} />
+        </Fact>
+      </Facts>
+      <details>
+        <summary>Show as text</summary>
+        <CodeBlock label={ssh ? 'OpenSSH certificate' : 'Certificate and chain'} text={certificate.pem} />
+      </details>
+    </Card>
+  );
+}
+
+function Origin({ certificate }: Props) {
+  const { ssh_serial, crl_url, ocsp_url } = certificate;
+  return (
+    <Card title="Where it comes from">
+      <Facts>
+        <Fact label="Requester">
+          <Actor is={certificate.requester} />
+        </Fact>
+        <Fact label="Protocol">{protocolNames[certificate.protocol]}</Fact>
+        <Fact label="Profile">{certificate.profile}</Fact>
+        <Fact label="Template">{certificate.template}</Fact>
+        <Fact label="Issuer">
+          <code>{certificate.issuer}</code>
+        </Fact>
+        <Fact label="Serial">
+          <Copyable label="Serial" text={certificate.serial} />
+        </Fact>
+        <Fact label="Serial in decimal">{ssh_serial && <Copyable label="Serial in decimal" text={ssh_serial} />}</Fact>
+        <Fact label="SHA-256">
+          <Copyable label="SHA-256 fingerprint" text={certificate.fingerprint} />
+        </Fact>
+        <Fact label="CRL">{crl_url && <code>{crl_url}</code>}</Fact>
+        <Fact label="OCSP">{ocsp_url && <code>{ocsp_url}</code>}</Fact>
+      </Facts>
+    </Card>
+  );
+}

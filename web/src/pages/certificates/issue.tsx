@@ -1,0 +1,32 @@
+import { call } from '../../api/call.ts';
+import { FormDialog } from '../../ui/dialog.tsx';
+import { TextArea, TextField } from '../../ui/fields.tsx';
+import type { Entries } from '../../ui/form.tsx';
+import { navigate } from '../../ui/location.tsx';
+import { announce } from '../../ui/toast.tsx';
+import { ProfileField } from '../profiles/profile-choice.tsx';
+
+export function IssueDialog() {
+  async function issue(form: Entries) {
+    const { id } = await call('issueCertificate', {
+      csr: form.raw('csr'),
+      names: form.list('names'),
+      profile: form.optional('profile'),
+      template: form.optional('template'),
+      lifetime: form.optional('lifetime'),
+    });
+    announce('Issued.');
+    navigate(`/certificates/${id}`);
+  }
+  return (
+    <FormDialog title="Issue a certificate" action="Issue certificate" onSubmit={issue}>
+      <p className="muted">No challenge is made: you vouch for the names. The profile’s policy still applies.</p>
+      <TextArea label="CSR" name="csr" rows={6} placeholder="-----BEGIN CERTIFICATE REQUEST-----" required />
+      <TextField label="Names" name="names" hint="Separated by commas. Leave it empty for those in the CSR." />
+      <div className="pair">
+        <ProfileField withTemplate />
+        <TextField label="Lifetime" name="lifetime" placeholder="The template’s" hint="Such as 30d." />
+      </div>
+    </FormDialog>
+  );
+}

@@ -1,0 +1,30 @@
+import { call } from '../../api/call.ts';
+import type { Item } from '../../api/types.ts';
+import { FormDialog } from '../../ui/dialog.tsx';
+import { Values } from '../../ui/facts.tsx';
+import { TextField } from '../../ui/fields.tsx';
+import type { Entries } from '../../ui/form.tsx';
+import { announce } from '../../ui/toast.tsx';
+import { counted, titleOf } from '../../ui/words.ts';
+
+export function RenewDialog({ certificates, onDone }: { certificates: Item<'listCertificates'>[]; onDone?(): void }) {
+  async function renew(form: Entries) {
+    const input = { serials: certificates.map(({ serial }) => serial), within: form.optional('within') };
+    let after: string | undefined;
+    let count = 0;
+    do {
+      const { items, next } = await call('renewEarly', { ...input, after });
+      count += items.length;
+      after = next ?? undefined;
+    } while (after);
+    announce(`Early renewal is requested for ${counted(count, 'certificate')}.`);
+    onDone?.();
+  }
+  return (
+    <FormDialog title="Ask for early renewal?" action="Renew early" onSubmit={renew}>
+      <Values of={certificates.map(titleOf)} />
+      <p>ACME clients that ask for renewal information (ARI) will be told to renew. Nothing is revoked.</p>
+      <TextField label="Renew within" name="within" defaultValue="24h" hint="Such as 1h, 24h or 7d." required />
+    </FormDialog>
+  );
+}

@@ -1,0 +1,74 @@
+import { useState } from 'react';
+import { call } from '../../api/call.ts';
+import type { Reply } from '../../api/types.ts';
+import { CodeBlock } from '../../ui/copy.tsx';
+import { FormDialog, openDialog, SecretDialog } from '../../ui/dialog.tsx';
+import { Checkbox, Options, TextArea, TextField } from '../../ui/fields.tsx';
+import type { Entries } from '../../ui/form.tsx';
+import { ProfileField } from '../profiles/profile-choice.tsx';
+
+type Created = Reply<'createCredential'>;
+
+export const kinds = {
+  eab: { label: 'ACME EAB', hint: 'For certbot, Caddy and other servers.', id: 'Key ID', secret: 'HMAC key' },
+  cmp: { label: 'CMP', hint: 'A shared secret for devices.', id: 'Reference', secret: 'Secret' },
+  token: { label: 'SSH token', hint: 'For people, hosts and pipelines.', id: 'ID', secret: 'Token' },
+};
+
+export function CreateCredentialDialog() {
+  const [kind, setKind] = useState<Created['kind']>('eab');
+
+  async function create(form: Entries) {
+    const created = await call('createCredential', {
+      kind,
+      name: form.raw('name').trim(),
+      profile: form.optional('profile'),
+      allow: form.list('allow'),
+      subjects: form.list('subjects', /\n/),
+      ssh_users: form.list('ssh_users'),
+      ssh_hosts: form.list('ssh_hosts'),
+      expires: form.optional('expires'),
+      single_use: form.checked('single_use'),
+    });
+    openDialog(<CreatedDialog credential={created} />);
+  }
+
+  return (
+    <FormDialog title="New credential" action="Create credential" onSubmit={create}>
+      <Options legend="Kind" values={CONTRACT.credentialKinds} describe={kinds} value={kind} onChange={setKind} />
+      <TextField label="Name" name="name" hint="Who or what will use it." required />
+      {kind === 'token' ? (
+        <div className="pair">
+          <TextField label="SSH users" name="ssh_users" hint="Accounts, separated by commas." />
+          <TextField label="SSH hosts" name="ssh_hosts" hint="Host patterns, separated by commas." />
+        </div>
+      ) : (
+        <TextField
+          label="Allowed names"
+          name="allow"
+          placeholder="*.web.internal, 10.0.0.0/8"
+          hint="Leave it empty for every name that the profile allows."
+        />
+      )}
+      {kind === 'cmp' && (
+        <TextArea label="Allowed subjects" name="subjects" rows={2} hint="Optional. One on each line." />
+      )}
+      <div className="pair">
+        <ProfileField />
+        <TextField label="Expires after" name="expires" placeholder="Never" hint="Such as 24h or 90d." />
+      </div>
+      <Checkbox label="It works only once" name="single_use" />
+    </FormDialog>
+  );
+}
+
+function CreatedDialog({ credential }: { credential: Created }) {
+  const labels = kinds[credential.kind];
+  return (
+    <SecretDialog title={`The credential ${credential.name} is ready`}>
+      <CodeBlock label={labels.id} text={credential.id} />
+      <CodeBlock label={labels.secret} text={credential.secret} />
+      <CodeBlock label="Command for the client" text={credential.example_command} />
+    </SecretDialog>
+  );
+}

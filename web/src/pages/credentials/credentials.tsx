@@ -1,0 +1,115 @@
+import { call, linkTo } from '../../api/call.ts';
+import { useQuery } from '../../api/query.ts';
+import { useMay } from '../../api/session.ts';
+import type { Item } from '../../api/types.ts';
+import { Status } from '../../ui/badge.tsx';
+import { DialogButton, FormDialog } from '../../ui/dialog.tsx';
+import { Values } from '../../ui/facts.tsx';
+import { Listing } from '../../ui/listing.tsx';
+import { Link, useParameters, withParameters } from '../../ui/location.tsx';
+import { Page } from '../../ui/page.tsx';
+import { Empty } from '../../ui/states.tsx';
+import type { Column } from '../../ui/table.tsx';
+import { RelativeTime } from '../../ui/time.tsx';
+import { announce } from '../../ui/toast.tsx';
+import { CreateCredentialDialog, kinds } from './create.tsx';
+
+type Credential = Item<'listCredentials'>;
+
+const columns: Column<Credential>[] = [
+  {
+    label: 'Name',
+    kind: 'main',
+    cell: ({ id, name, kind }) => (
+      <>
+        {kind === 'eab' ? (
+          <Link to={withParameters('/accounts', { credential: id })} title="Its ACME accounts">
+            {name}
+          </Link>
+        ) : (
+          name
+        )}
+        <small>
+          <code>{id}</code>
+        </small>
+      </>
+    ),
+  },
+  { label: 'Status', cell: (row) => <Status is={row.status} /> },
+  {
+    label: 'Kind',
+    cell: (row) => (
+      <>
+        {kinds[row.kind].label}
+        {row.single_use && <small>Single use</small>}
+      </>
+    ),
+  },
+  { label: 'Profile', cell: (row) => row.profile },
+  {
+    label: 'Good for',
+    cell: ({ kind, allow, subjects = [], ssh_users = [], ssh_hosts = [] }) => (
+      <Values
+        of={[...allow, ...subjects, ...ssh_users, ...ssh_hosts]}
+        none={kind === 'token' ? 'None' : 'The profile’s names'}
+      />
+    ),
+  },
+  { label: 'Expires', cell: (row) => (row.expires_at ? <RelativeTime at={row.expires_at} /> : 'Never') },
+];
+
+const revokeColumn: Column<Credential> = {
+  label: 'Actions',
+  kind: 'actions',
+  cell: (row) =>
+    row.status !== 'revoked' && (
+      <DialogButton look="small risky" label={`Revoke ${row.name}`} dialog={<RevokeDialog credential={row} />}>
+        Revoke
+      </DialogButton>
+    ),
+};
+
+export function CredentialsPage() {
+  const may = useMay();
+  const query = useQuery('listCredentials', { after: useParameters().after });
+  return (
+    <Page
+      title="Credentials"
+      summary="Secrets with which servers, devices and people ask for certificates."
+      actions={
+        may('createCredential') && (
+          <DialogButton look="primary" icon="plus" dialog={<CreateCredentialDialog />}>
+            New credential
+          </DialogButton>
+        )
+      }
+    >
+      <Listing
+        label="Credentials"
+        query={query}
+        columns={[...columns, may('revokeCredential') && revokeColumn]}
+        exportLink={(format) => linkTo('listCredentials', { format })}
+        empty={
+          <Empty icon="key" title="No credentials yet">
+            A credential lets one client use one protocol and one profile, for the names that an admin chooses.
+          </Empty>
+        }
+      />
+    </Page>
+  );
+}
+
+function RevokeDialog({ credential: { id, name, kind } }: { credential: Credential }) {
+  async function revoke() {
+    await call('revokeCredential', { id });
+    announce(`Revoked the credential ${name}.`);
+  }
+  return (
+    <FormDialog title={`Revoke the credential ${name}?`} action="Revoke credential" danger onSubmit={revoke}>
+      <p>
+        It stops working at once{kind === 'eab' && ', and so do the ACME accounts that are bound to it'}. Certificates
+        already issued stay valid. <strong>This cannot be undone.</strong>
+      </p>
+    </FormDialog>
+  );
+}

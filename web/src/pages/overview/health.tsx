@@ -1,0 +1,84 @@
+import type { ReactNode } from 'react';
+import type { Reply } from '../../api/types.ts';
+import { Badge, type Tone } from '../../ui/badge.tsx';
+import { Link } from '../../ui/location.tsx';
+import { Card } from '../../ui/page.tsx';
+import { Notice } from '../../ui/states.tsx';
+import { fromNow } from '../../ui/time.tsx';
+import { asSentence, counted, formatNumber } from '../../ui/words.ts';
+import { authorityName } from '../authorities/x509.tsx';
+
+type Props = { overview: Reply<'overview'> };
+
+export function Alarms({ overview: { workers, cas } }: Props) {
+  return (
+    <>
+      {workers.length === 0 && (
+        <Notice tone="bad">
+          No worker is running, so nothing is signed or published. Start one with{' '}
+          <code>keyward serve --role worker</code>.
+        </Notice>
+      )}
+      {cas.map(
+        (ca) =>
+          ca.warning && (
+            <Notice key={ca.id} tone="warn">
+              <strong>{authorityName(ca)}.</strong> {asSentence(ca.warning)}
+            </Notice>
+          ),
+      )}
+    </>
+  );
+}
+
+export function Health({ overview: { workers, queue, cas } }: Props) {
+  const hosts = [...new Set(workers.map(({ host }) => host))].join(', ');
+  const waiting = queue.reduce((sum, kind) => sum + kind.waiting, 0);
+  const failed = queue.reduce((sum, kind) => sum + kind.failed, 0);
+  const [oldest] = queue.flatMap((kind) => kind.oldest_at ?? []).sort();
+  const backlog = `${counted(waiting, 'job')} waiting${oldest ? `, the oldest queued ${fromNow(oldest)}` : ''}`;
+  return (
+    <Card title="Health">
+      <ul className="rows">
+        <Check
+          name="Workers"
+          detail={hosts ? `On ${hosts}` : 'Requests wait in the queue'}
+          tone={hosts ? 'good' : 'bad'}
+        >
+          {workers.length} running
+        </Check>
+        <Check
+          name={<Link to="/jobs">Queue</Link>}
+          detail={waiting === 0 ? 'No job is waiting' : backlog}
+          tone={failed > 0 ? 'bad' : 'good'}
+        >
+          {failed > 0 ? `${formatNumber(failed)} failed` : 'No failures'}
+        </Check>
+        {cas
+          .filter(({ status }) => status === 'root' || status === 'active')
+          .map((ca) => (
+            <Check
+              key={ca.id}
+              name={<Link to="/authorities">{authorityName(ca)}</Link>}
+              detail={`${ca.status === 'root' ? 'Root' : 'Issuing'} CA, expires ${fromNow(ca.not_after)}`}
+              tone={ca.warning ? 'warn' : 'good'}
+            >
+              {ca.warning ? 'Needs attention' : 'Valid'}
+            </Check>
+          ))}
+      </ul>
+    </Card>
+  );
+}
+
+function Check({ name, detail, tone, children }: { name: ReactNode; detail: string; tone: Tone; children: ReactNode }) {
+  return (
+    <li>
+      <div>
+        {name}
+        <small>{detail}</small>
+      </div>
+      <Badge tone={tone}>{children}</Badge>
+    </li>
+  );
+}

@@ -1,0 +1,87 @@
+// One modal dialog at a time. It lives outside the page, so that a list that reloads cannot take a secret away.
+import { type ReactNode, useEffect, useId, useLayoutEffect, useRef } from 'react';
+import { createSignal, useSignal } from '../signal.ts';
+import { Form, type FormProps } from './form.tsx';
+import { Icon, type IconName } from './icon.tsx';
+import { address } from './location.tsx';
+import { Notice } from './states.tsx';
+
+const shown = createSignal<ReactNode>(null);
+
+export const openDialog = shown.set;
+export const closeDialog = () => shown.set(null);
+
+export function DialogOutlet() {
+  useEffect(() => address.subscribe(closeDialog), []);
+  // Whoever signs in next must not find it open.
+  useEffect(() => closeDialog, []);
+  return useSignal(shown);
+}
+
+interface OpenerProps {
+  dialog: ReactNode;
+  look?: 'primary' | 'risky' | 'small' | 'small risky';
+  icon?: IconName;
+  /** For one button among many alike, as in a table. */
+  label?: string;
+  children: ReactNode;
+}
+
+export function DialogButton({ dialog, look, icon, label, children }: OpenerProps) {
+  return (
+    <button type="button" className={`button ${look ?? ''}`} aria-label={label} onClick={() => openDialog(dialog)}>
+      {icon && <Icon name={icon} />}
+      {children}
+    </button>
+  );
+}
+
+export function Dialog({ title, children }: { title: string; children: ReactNode }) {
+  const id = useId();
+  const ref = useRef<HTMLDialogElement>(null);
+  useLayoutEffect(() => {
+    const [dialog, opener] = [ref.current, document.activeElement];
+    dialog?.showModal();
+    return () => {
+      dialog?.close();
+      // React puts the focus back where it was at the end of this commit.
+      queueMicrotask(() => opener instanceof HTMLElement && opener.focus());
+    };
+  }, []);
+  return (
+    <dialog ref={ref} aria-labelledby={id} onCancel={closeDialog}>
+      <h2 id={id}>{title}</h2>
+      {children}
+    </dialog>
+  );
+}
+
+/** Closes once `onSubmit` has succeeded, unless that opened the next dialog. */
+export function FormDialog({ title, onSubmit, ...form }: { title: string } & Omit<FormProps, 'onCancel'>) {
+  const submit: FormProps['onSubmit'] = async (entries) => {
+    const self = shown.get();
+    await onSubmit(entries);
+    if (shown.get() === self) closeDialog();
+  };
+  return (
+    <Dialog title={title}>
+      <Form {...form} onSubmit={submit} onCancel={closeDialog} />
+    </Dialog>
+  );
+}
+
+export function SecretDialog({ title, children }: { title: string; children: ReactNode }) {
+  return (
+    <Dialog title={title}>
+      <div className="stack">
+        <Notice tone="warn">Copy this now. It will not be shown again.</Notice>
+        {children}
+        <div className="actions end">
+          <button type="button" className="button primary" onClick={closeDialog}>
+            Done
+          </button>
+        </div>
+      </div>
+    </Dialog>
+  );
+}

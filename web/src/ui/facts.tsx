@@ -1,0 +1,28 @@
+import type { ReactNode } from 'react';
+
+export function Facts({ children }: { children: ReactNode }) {
+  return <dl className="facts">{children}</dl>;
+}
+
+/** Left out when there is nothing to say. */
+export function Fact({ label, children }: { label: string; children: ReactNode }) {
+  if (!children) return null;
+  return (
+    <div>
+      <dt>{label}</dt>
+      <dd>{children}</dd>
+    </div>
+  );
+}
+
+/** Each in a box of its own, so that one value cannot pass for two, or reorder its neighbours. */
+export function Values({ of, none = 'None' }: { of?: string[] | null; none?: string }) {
+  if (!of?.length) return <span className="muted">{none}</span>;
+  return (
+    <ul className="values">
+      {[...new Set(of)].map((value) => (
+        <li key={value}>{value}</li>
+      ))}
+    </ul>
+  );
+}
