@@ -3,7 +3,8 @@ import { existsSync } from 'node:fs';
 import { resolve } from 'node:path';
 import { isDeepStrictEqual } from 'node:util';
 import type { TomlTable, TomlValue } from 'smol-toml';
-import type { Environment } from '../config/environment.ts';
+import { applyEnvironment, assign, type Environment, isTable } from '../config/environment.ts';
+import { settingsSchema } from '../config/schema.ts';
 import { checkSsh } from '../config/ssh-checks.ts';
 import { type SshSettings, sshSchema } from '../config/ssh-schema.ts';
 import { parseToml } from '../config/toml.ts';
@@ -16,7 +17,6 @@ import { GOBLESS_FILE, readGoBless } from './gobless-settings.ts';
 import { invalidSetting } from './ini.ts';
 import { checkLambda, lambdaWarnings } from './settings-checks.ts';
 import type { Placement } from './translation.ts';
-import { readVariables } from './variables.ts';
 
 export interface LambdaSettings {
   ssh: SshSettings;
@@ -37,12 +37,10 @@ export async function loadLambdaSettings(
     return { name, bytes: named !== undefined || existsSync(path) ? readInput(path, 'the configuration') : undefined };
   };
   const own = open(KEYWARD_FILE, environment.KEYWARD_CONFIG);
-  const written = own.bytes ? await readSshTable(own.bytes, own.name) : {};
-  const sources = new Map<string, string>();
-  for (const { key, value, source } of readVariables(environment)) {
-    assign(written, key, value);
-    sources.set(key, source);
-  }
+  const written = own.bytes ? readSshTable(own.bytes, own.name) : {};
+  const variables = Object.entries(environment).filter(([name]) => name.startsWith('KEYWARD_SSH__'));
+  const sources = applyEnvironment({ ssh: written }, Object.fromEntries(variables));
+  const sourceOf = (key: string) => sources.get(`ssh.${key}`) ?? own.name;
 
   const translations = [
     readBless(open(BLESS_FILE).bytes, environment, placement.region),
@@ -51,24 +49,23 @@ export async function loadLambdaSettings(
   for (const { key, value, source } of translations.flatMap((it) => it.assignments)) {
     const present = lookUp(written, key);
     if (present !== undefined && !isDeepStrictEqual(present, value)) {
-      throw invalidSetting({ source }, `it sets ssh.${key}, and so does ${sources.get(key) ?? own.name}; keep one`);
+      throw invalidSetting({ source }, `it sets ssh.${key}, and so does ${sourceOf(key)}; keep one`);
     }
-    assign(written, key, value);
-    sources.set(key, source);
+    assign(written, key.split('.'), value);
+    sources.set(`ssh.${key}`, source);
   }
   for (const [key, value] of translations.flatMap((it) => Object.entries(it.defaults))) {
-    if (lookUp(written, key) === undefined) assign(written, key, value);
+    if (lookUp(written, key) === undefined) assign(written, key.split('.'), value);
   }
 
-  const ssh = validate(written, (key) => sources.get(key) ?? own.name);
+  const ssh = validate(written, sourceOf);
   return { ssh, warnings: [...translations.flatMap((it) => it.warnings), ...lambdaWarnings(ssh)] };
 }
 
 /** A server's file may be used as it is. Its other tables mean nothing here, but a misspelt one is still an error. */
-async function readSshTable(bytes: Buffer, source: string): Promise<TomlTable> {
+function readSshTable(bytes: Buffer, source: string): TomlTable {
   const { ssh = {}, ...others } = parseToml(bytes, source);
   for (const name of Object.keys(others)) {
-    const { settingsSchema } = await import('../config/schema.ts');
     if (!Object.hasOwn(settingsSchema.shape, name)) throw invalidSetting({ source }, `${name}: unknown key; use [ssh]`);
   }
   if (!isTable(ssh)) throw invalidSetting({ source }, 'ssh: write a table, under a [heading]');
@@ -92,24 +89,8 @@ function validate(written: TomlTable, sourceOf: (key: string) => string): SshSet
   throw new KeywardError('config_invalid', mistakes.join('\n'));
 }
 
-function isTable(value: TomlValue | undefined): value is TomlTable {
-  return typeof value === 'object' && !Array.isArray(value) && !(value instanceof Date);
-}
-
 function lookUp(table: TomlTable, key: string): TomlValue | undefined {
   const step = (value: TomlValue | undefined, name: string) =>
     isTable(value) && Object.hasOwn(value, name) ? value[name] : undefined;
   return key.split('.').reduce(step, table);
-}
-
-function assign(table: TomlTable, key: string, value: TomlValue): void {
-  const [name = '', ...rest] = key.split('.');
-  if (rest.length === 0) {
-    table[name] = value;
-    return;
-  }
-  const child = lookUp(table, name) ?? {};
-  table[name] = child;
-  // What is not a table stays as it is, for the schema to refuse.
-  if (isTable(child)) assign(child, rest.join('.'), value);
 }

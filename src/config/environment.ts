@@ -36,15 +36,19 @@ function read(text: string, setting: Outline): TomlValue {
 }
 
 /** Returns the path as the file spells it: a variable's name cannot hold "-", so "_" stands for that too. */
-function assign(table: TomlTable, [word = '', ...rest]: string[], value: TomlValue): string[] {
+export function assign(table: TomlTable, [word = '', ...rest]: string[], value: TomlValue): string[] {
   const hyphenated = Object.keys(table).find((name) => name.replaceAll('-', '_') === word);
   const key = Object.hasOwn(table, word) ? word : (hyphenated ?? word);
   if (rest.length === 0) {
     table[key] = value;
     return [key];
   }
-  const child = Object.hasOwn(table, key) ? table[key] : undefined;
-  const inner = typeof child === 'object' && !Array.isArray(child) && !(child instanceof Date) ? child : {};
-  table[key] = inner;
-  return [key, ...assign(inner, rest, value)];
+  const child = (Object.hasOwn(table, key) ? table[key] : undefined) ?? {};
+  table[key] = child;
+  // What is not a table stays as it is, for the schema to refuse.
+  return [key, ...(isTable(child) ? assign(child, rest, value) : rest)];
+}
+
+export function isTable(value: TomlValue | undefined): value is TomlTable {
+  return typeof value === 'object' && !Array.isArray(value) && !(value instanceof Date);
 }
