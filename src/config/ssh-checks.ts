@@ -18,6 +18,14 @@ export function checkSsh(ssh: SshSettings, complain: Complain): void {
   for (const key of ['session_name_roles', 'instance_roles'] as const) {
     checkAccounts(ssh.aws[key], ssh, (message) => complain(['ssh', 'aws', key], message));
   }
+  const providers = Object.entries(ssh.oidc);
+  for (const [name, { issuer, audience }] of providers) {
+    const [first] = providers.find(([, other]) => other.issuer === issuer && other.audience === audience) ?? [];
+    if (first !== name) {
+      const advice = 'keep one, and tell callers apart by the claims of their grants';
+      complain(['ssh', 'oidc', name], `[ssh.oidc.${first}] has the same issuer and audience; ${advice}`);
+    }
+  }
   for (const section of ['grants', 'host_rules'] as const) {
     for (const [name, rule] of Object.entries<Audience>(ssh[section])) {
       checkAudience(rule, ssh, (path, message) => complain(['ssh', section, name, ...path], message));

@@ -35,10 +35,12 @@ const regex = parsed((text) => {
     return undefined;
   }
 }, 'write a JavaScript regular expression');
-const secureUrl = v.link.refine(
-  (url) => /^(?:https:|http:\/\/(?:localhost|127\.0\.0\.1|\[::1\])(?::\d+)?(?:\/|$))/.test(url),
-  'write an https URL',
-);
+const secureUrl = v.link.refine(isSecureUrl, 'write an https URL');
+
+/** HTTPS, or HTTP that does not leave the machine. */
+export function isSecureUrl(url: string): boolean {
+  return URL.canParse(url) && /^(?:https:|http:\/\/(?:localhost|127\.0\.0\.1|\[::1\])(?::\d+)?(?:\/|$))/.test(url);
+}
 
 function iamArn(...kinds: string[]) {
   return parsed(

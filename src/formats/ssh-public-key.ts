@@ -59,6 +59,8 @@ export function formatSshLine({ name, blob }: { name: string; blob: Buffer }, co
   return `${name} ${blob.toString('base64')}${comment && ` ${printable(comment)}`}`;
 }
 
+export const formatCaLine = (key: SshPublicKey, type: 'user' | 'host') => formatSshLine(key, `keyward-${type}-ca`);
+
 /** One key: an OpenSSH line, the RFC 4716 form that PuTTY exports, or PEM. Errors never quote the text. */
 export function readSshPublicKey(text: string): SshPublicKey {
   if (text.includes('-----BEGIN PUBLIC KEY-----')) {

@@ -1,6 +1,7 @@
 // Verifies ID tokens (OpenID Connect Core §3.1.3.7) against their issuer's published keys.
 import type { JWTPayload, JWTVerifyGetKey } from 'jose';
 import { z } from 'zod';
+import { isSecureUrl } from '../config/ssh-schema.ts';
 import { codeOf, KeywardError, messageOf } from '../errors.ts';
 import { SECOND } from '../formats/duration.ts';
 import { parseJson } from '../formats/json.ts';
@@ -32,7 +33,7 @@ const ALGORITHMS = [
 /** Anyone can send a token, and must not be able to make us ask a failing provider again and again. */
 const REST_AFTER_FAILURE = 5 * SECOND;
 
-const secureUrl = z.url().regex(/^(?:https:|http:\/\/(?:localhost|127\.0\.0\.1|\[::1\])[:/])/, 'it must be https');
+const secureUrl = z.string().refine(isSecureUrl, 'it must be an https URL');
 
 const discoverySchema = z.object({
   issuer: z.string(),
@@ -47,6 +48,7 @@ export type Discovery = z.infer<typeof discoverySchema>;
 export async function discoverProvider(issuer: string, signal?: AbortSignal): Promise<Discovery> {
   const url = `${issuer.replace(/\/$/, '')}/.well-known/openid-configuration`;
   try {
+    if (!isSecureUrl(url)) throw new Error('it must be an https URL');
     const { status, body } = await sendHttp(url, { timeoutMs: 5 * SECOND, signal });
     if (status !== 200) throw new Error(`it answered with the status ${status}`);
     const discovery = parseJson(discoverySchema, body.toString(), 'its answer');
@@ -60,15 +62,22 @@ export async function discoverProvider(issuer: string, signal?: AbortSignal): Pr
 export type IdTokenVerifier = (token: string, now: number) => Promise<JWTPayload>;
 
 export function createIdTokenVerifier({ issuer, audience, jwks_url }: OidcProvider): IdTokenVerifier {
-  let keys: JWTVerifyGetKey | undefined;
+  let keys: Promise<JWTVerifyGetKey> | undefined;
   let failure: { error: KeywardError; at: number } | undefined;
+
+  async function locateKeys(): Promise<JWTVerifyGetKey> {
+    const { createRemoteJWKSet } = await import('jose');
+    return createRemoteJWKSet(new URL(jwks_url ?? (await discoverProvider(issuer)).jwks_uri));
+  }
 
   const findKey: JWTVerifyGetKey = async (...token) => {
     if (failure && performance.now() - failure.at < REST_AFTER_FAILURE) throw failure.error;
     try {
-      const { createRemoteJWKSet } = await import('jose');
-      keys ??= createRemoteJWKSet(new URL(jwks_url ?? (await discoverProvider(issuer)).jwks_uri));
-      return await keys(...token);
+      keys ??= locateKeys().catch((error) => {
+        keys = undefined;
+        throw error;
+      });
+      return await (await keys)(...token);
     } catch (error) {
       if (/^ERR_JWKS_(NO|MULTIPLE)_MATCHING/.test(codeOf(error) ?? '')) throw error;
       const message = `the keys of ${issuer} could not be fetched: ${messageOf(error)}`;
@@ -89,18 +98,17 @@ export function createIdTokenVerifier({ issuer, audience, jwks_url }: OidcProvid
   };
 }
 
-const routingSchema = z.object({ iss: z.string(), aud: z.union([z.string(), z.array(z.string())]) });
+const claimsSchema = z.object({
+  iss: z.string(),
+  aud: z.union([z.string(), z.array(z.string())]),
+  nonce: z.unknown().optional(),
+});
 
-/** Whether a token, not yet verified, says that it is for this provider. */
-export function isAddressedTo(token: string, { issuer, audience }: OidcProvider): boolean {
+/** What a token says of itself, if it is one. */
+export function unverifiedClaims(token: string): z.infer<typeof claimsSchema> | undefined {
   try {
-    const { iss, aud } = parseJson(
-      routingSchema,
-      Buffer.from(token.split('.')[1] ?? '', 'base64url').toString(),
-      'the token',
-    );
-    return iss === issuer && [aud].flat().includes(audience);
+    return parseJson(claimsSchema, Buffer.from(token.split('.')[1] ?? '', 'base64url').toString(), 'the token');
   } catch {
-    return false;
+    return undefined;
   }
 }

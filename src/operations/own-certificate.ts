@@ -1,3 +1,4 @@
+import { KeywardError } from '../errors.ts';
 import { type Certificate, parseCertificate } from '../formats/x509.ts';
 import { findAuthority } from '../store/authorities.ts';
 import { certificatesWithSerial, checkNotCompromised, statusOf } from '../store/certificates.ts';
@@ -22,10 +23,21 @@ export async function findOwnCertificate(
   der: Buffer,
   now: number,
 ): Promise<{ row: CertificateRow; certificate: Certificate } | undefined> {
-  const certificate = parseCertificate(der);
+  const certificate = parseIfValid(der);
+  if (!certificate) return undefined;
   const row = await usableRow(db, certificate.serial, der, now);
   const authority = row && (await findAuthority(db, { id: row.authorityId }));
   return row && authority && ['active', 'retired', 'outside'].includes(authority.status)
     ? { row, certificate }
     : undefined;
+}
+
+/** TLS lets through certificates that our strict parser does not. None of those is ours. */
+function parseIfValid(der: Buffer): Certificate | undefined {
+  try {
+    return parseCertificate(der);
+  } catch (error) {
+    if (error instanceof KeywardError) return undefined;
+    throw error;
+  }
 }

@@ -1,23 +1,63 @@
+// Revoking SSH certificates by serial, identity or key. Each yields what it revoked, a page at a time.
 import { audit } from '../audit/audit.ts';
+import { KeywardError } from '../errors.ts';
 import { keyHash } from '../formats/keys.ts';
 import { type SshPublicKey, sshFingerprint } from '../formats/ssh-public-key.ts';
-import { type CertificateFilter, searchCertificates } from '../store/certificates.ts';
-import { listingOf } from './inventory.ts';
-import { barKey, type Revocation, recordRevocation } from './revoke.ts';
+import { quote } from '../formats/text.ts';
+import {
+  type CertificateFilter,
+  type CertificateSummary,
+  searchCertificates,
+  statusOf,
+} from '../store/certificates.ts';
+import { certificateBySerial, listingOf } from './inventory.ts';
+import { barKey, type Revocation, recordRevocation, revokeCertificate } from './revoke.ts';
 import type { Session } from './session.ts';
 
-/** Revokes every valid certificate that matches. Returns them, a page at a time. */
-export async function* revokeMatching(
-  { store, clock, actor }: Session,
-  filter: CertificateFilter,
-  reason: Revocation['reason'],
-) {
+async function* revokeRows({ store, clock, actor }: Session, rows: CertificateSummary[], reason: Revocation['reason']) {
   const now = clock();
-  for await (const rows of searchCertificates(store, { ...filter, status: 'valid' }, now)) {
-    await store.write(async (tx) => {
-      for (const row of rows) await recordRevocation(tx, row, { reason, actor, speaksForKey: true }, now);
-    });
-    yield rows.map((row) => ({ ...listingOf({ ...row, revokedAt: now }, now), revocation_reason: reason }));
+  const valid = rows.filter((row) => statusOf(row, now) === 'valid');
+  if (valid.length === 0) return;
+  await store.write(async (tx) => {
+    for (const row of valid) await recordRevocation(tx, row, { reason, actor, speaksForKey: true }, now);
+  });
+  yield valid.map((row) => ({ ...listingOf({ ...row, revokedAt: now }, now), revocation_reason: reason }));
+}
+
+/** Revokes every valid certificate that matches. */
+export async function* revokeMatching(session: Session, filter: CertificateFilter, reason: Revocation['reason']) {
+  for await (const rows of searchCertificates(session.store, { ...filter, status: 'valid' }, session.clock()))
+    yield* revokeRows(session, rows, reason);
+}
+
+export async function* revokeSshSerial(session: Session, serial: string) {
+  const { protocol } = await certificateBySerial(session, serial);
+  if (protocol !== 'ssh')
+    throw new KeywardError('option_invalid', `${serial} is not an SSH certificate; use \`keyward cert revoke\``);
+  yield [listingOf((await revokeCertificate(session, serial, 'unspecified')).certificate, session.clock())];
+}
+
+/** A host renews under a name of its own, so its renewals are followed, even from a certificate that has expired. */
+export async function* revokeSshIdentity(session: Session, requester: string) {
+  const search = (filter: CertificateFilter) =>
+    searchCertificates(session.store, { ...filter, protocol: 'ssh' }, session.clock());
+  const hostNames = new Map<string, Set<string>>();
+  let isKnown = false;
+  for await (const rows of search({ requester })) {
+    isKnown = true;
+    for (const { keyHash, names } of rows.filter(({ template }) => template === 'host'))
+      hostNames.set(keyHash, new Set([...(hostNames.get(keyHash) ?? []), ...names.split(' ')]));
+    yield* revokeRows(session, rows, 'privilegeWithdrawn');
+  }
+  if (!isKnown) {
+    const advice = 'give the requester that `keyward cert list --json` shows, such as token:<id>';
+    throw new KeywardError('identity_unknown', `${quote(requester)} has had no SSH certificate; ${advice}`);
+  }
+  for (const [keyHash, names] of hostNames) {
+    const isRenewal = (row: CertificateSummary) =>
+      row.requester.startsWith('host:') && row.names.split(' ').some((name) => names.has(name));
+    for await (const rows of search({ keyHash, status: 'valid' }))
+      yield* revokeRows(session, rows.filter(isRenewal), 'privilegeWithdrawn');
   }
 }
 

@@ -3,13 +3,12 @@ import type { Config } from '../config/config.ts';
 import { KeywardError } from '../errors.ts';
 import { verifyHostProof } from '../formats/ssh-proof.ts';
 import { parseSshPublicKey } from '../formats/ssh-public-key.ts';
-import { createIdTokenVerifier, type IdTokenVerifier, isAddressedTo } from '../network/oidc.ts';
+import { createIdTokenVerifier, type IdTokenVerifier, unverifiedClaims } from '../network/oidc.ts';
 import { parsePattern } from '../policy/patterns.ts';
 import type { SshCaller } from '../policy/ssh/caller.ts';
-import { findToken, scopeOf } from '../store/credentials.ts';
-import type { SshProof } from '../store/evidence.ts';
+import { findToken, hashToken, scopeOf } from '../store/credentials.ts';
 import type { CertificateRow, CredentialRow } from '../store/schema.ts';
-import { publishedSshKeys } from '../store/ssh.ts';
+import { publishedSshKeys, type SshProof } from '../store/ssh.ts';
 import type { Reader } from '../store/store.ts';
 import { findOwnCertificate, usableRow } from './own-certificate.ts';
 import { profileNamed } from './session.ts';
@@ -29,6 +28,13 @@ export interface Identified {
   certificate?: CertificateRow;
 }
 
+interface Occasion {
+  body: string;
+  now: number;
+  /** Once the request is stored, a single-use token has been spent on it. */
+  requestId?: string;
+}
+
 export function idTokenVerifiers({ ssh }: Config): SshDoor['idTokens'] {
   return new Map(Object.entries(ssh.oidc).map(([name, provider]) => [name, createIdTokenVerifier(provider)]));
 }
@@ -36,10 +42,11 @@ export function idTokenVerifiers({ ssh }: Config): SshDoor['idTokens'] {
 const stranger = (why: string) => new KeywardError('unauthenticated', why);
 const usualProfile = ({ config }: SshDoor) => profileNamed(config, config.ssh.profile).name;
 
-export function identifySshCaller(door: SshDoor, proof: SshProof, body: string, now: number): Promise<Identified> {
+export function identifySshCaller(door: SshDoor, proof: SshProof, occasion: Occasion): Promise<Identified> {
+  const { body, now } = occasion;
   switch (proof.kind) {
     case 'token':
-      return byToken(door, proof.hash, now);
+      return byToken(door, proof.token, occasion);
     case 'oidc':
       return byIdToken(door, proof.token, now);
     case 'certificate':
@@ -49,19 +56,32 @@ export function identifySshCaller(door: SshDoor, proof: SshProof, body: string, 
   }
 }
 
-async function byToken({ store, config }: SshDoor, hash: string, now: number): Promise<Identified> {
-  const credential = await findToken(store, { hash });
+/** Bytes that do not parse or verify are the caller's fault, unlike a database that fails. */
+function readProof<T>(read: () => T): T {
+  try {
+    return read();
+  } catch (error) {
+    throw error instanceof KeywardError ? stranger(error.message) : error;
+  }
+}
+
+async function byToken({ store, config }: SshDoor, token: string, { now, requestId }: Occasion): Promise<Identified> {
+  const credential = await findToken(store, { hash: hashToken(token) });
   if (!credential || !config.profiles.has(credential.profile)) throw stranger('the token is not known');
   if (credential.revokedAt !== null) throw stranger('the token is revoked');
   if (credential.expiresAt !== null && credential.expiresAt <= now) throw stranger('the token has expired');
+  if (credential.singleUse === 1 && credential.usedBy !== null && credential.usedBy !== requestId)
+    throw stranger('the token was for one request, and has been used');
   const { ssh_users: users = [], ssh_hosts: hosts = [] } = scopeOf(credential);
   const caller = { kind: 'token', id: credential.id, users, hosts: hosts.map(parsePattern) } as const;
   return { caller, profile: credential.profile, credential };
 }
 
 async function byIdToken(door: SshDoor, token: string, now: number): Promise<Identified> {
+  const { iss, aud = [] } = unverifiedClaims(token) ?? {};
   const [provider = ''] =
-    Object.entries(door.config.ssh.oidc).find(([, settings]) => isAddressedTo(token, settings)) ?? [];
+    Object.entries(door.config.ssh.oidc).find(([, it]) => it.issuer === iss && [aud].flat().includes(it.audience)) ??
+    [];
   const verify = door.idTokens.get(provider);
   if (!verify) throw stranger("the ID token's issuer and audience are those of no [ssh.oidc] table");
   return { caller: { kind: 'oidc', provider, claims: await verify(token, now) }, profile: usualProfile(door) };
@@ -82,7 +102,8 @@ async function byCertificate(door: SshDoor, der: Buffer, now: number): Promise<I
 
 async function byHostProof({ store, config }: SshDoor, proof: string, body: string, now: number): Promise<Identified> {
   const authorities = (await publishedSshKeys(store, { type: 'host' })).map(({ blob }) => parseSshPublicKey(blob));
-  const certificate = verifyHostProof(proof, authorities, { audience: config.server.url, body, now });
+  const certificate = readProof(() => verifyHostProof(proof, authorities, { audience: config.server.url, body, now }));
+  if (certificate.type !== 'host') throw stranger('only a host certificate can be renewed by proving its key');
   const row = await usableRow(store, certificate.serial.toString(16), certificate.blob, now);
   if (!row?.profile || !config.profiles.has(row.profile))
     throw stranger("the host's certificate is revoked, expired or unknown");

@@ -1,15 +1,14 @@
 import { TLSSocket } from 'node:tls';
 import type { FastifyRequest } from 'fastify';
 import { KeywardError } from '../errors.ts';
-import { hashToken } from '../store/credentials.ts';
-import type { SshProof } from '../store/evidence.ts';
+import type { SshProof } from '../store/ssh.ts';
 
 /** What the caller shows. A header wins over a client certificate, which a proxy or an agent may add unasked. */
 export function proofOf({ headers: { authorization }, socket }: FastifyRequest): SshProof {
   const [, scheme = '', value = ''] = /^(\S+) +(\S+)$/.exec(authorization ?? '') ?? [];
   if (scheme.toLowerCase() === 'bearer') {
     // A token of ours has no dots, and a JWT has two.
-    return value.includes('.') ? { kind: 'oidc', token: value } : { kind: 'token', hash: hashToken(value) };
+    return { kind: value.includes('.') ? 'oidc' : 'token', token: value };
   }
   if (scheme.toLowerCase() === 'ssh-host') return { kind: 'host', proof: value };
   // The handshake has proved the key. Whose certificate it is, the inventory says.

@@ -1,7 +1,7 @@
 import type { FastifyError, FastifyInstance, FastifyReply, FastifyRequest } from 'fastify';
 import type { Config } from '../config/config.ts';
-import { codeOf, KeywardError } from '../errors.ts';
-import { formatSshLine, parseSshPublicKey } from '../formats/ssh-public-key.ts';
+import { codeOf } from '../errors.ts';
+import { formatCaLine, parseSshPublicKey } from '../formats/ssh-public-key.ts';
 import { failureReply } from '../formats/ssh-reply.ts';
 import { decodeSshRequest, MAX_SSH_BODY_BYTES } from '../formats/ssh-request.ts';
 import { clientAddress, logFailure } from '../network/http.ts';
@@ -70,7 +70,10 @@ export function serveSsh(root: FastifyInstance, runtime: Runtime, config: Config
     );
 
     app.get('/ssh/whoami', options, async (request, reply) => {
-      const { caller, profile, credential } = await identifySshCaller(front, proofOf(request), '', clock());
+      const { caller, profile, credential } = await identifySshCaller(front, proofOf(request), {
+        body: '',
+        now: clock(),
+      });
       const method = caller.kind === 'client-certificate' ? 'certificate' : caller.kind;
       return send(reply, {
         status: 200,
@@ -82,7 +85,7 @@ export function serveSsh(root: FastifyInstance, runtime: Runtime, config: Config
       app.get(`/ssh/${type}-ca.pub`, options, async (_, reply) => {
         const keys = await publishedSshKeys(store, { type });
         if (keys.length === 0) return reply.code(404).send(`no worker has published a ${type} CA key\n`);
-        return keys.map(({ blob }) => `${formatSshLine(parseSshPublicKey(blob), `keyward-${type}-ca`)}\n`).join('');
+        return keys.map(({ blob }) => `${formatCaLine(parseSshPublicKey(blob), type)}\n`).join('');
       });
     }
 
@@ -104,9 +107,8 @@ function explain(error: FastifyError, request: FastifyRequest, { log }: Runtime)
     const detail = status === 413 ? 'the body is over 64 KiB' : 'the HTTP request could not be read';
     return { ...failureReply(dialect, { code: 'request_malformed', detail }), status };
   }
-  const code = codeOf(error) ?? '';
-  // Anything else that is wrong with a proof, such as bytes that do not parse, is the caller's fault too.
-  if (error instanceof KeywardError && ![STORE_UNAVAILABLE, OIDC_UNAVAILABLE, 'file_error'].includes(code)) {
+  const code = codeOf(error);
+  if (code === 'unauthenticated') {
     return {
       ...failureReply(dialect, { code: 'unauthenticated', detail: error.message }),
       headers: { 'www-authenticate': 'Bearer' },

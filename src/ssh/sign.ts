@@ -11,10 +11,10 @@ import type { SecretBox } from '../secrets/secrets.ts';
 import { certificateBytes } from '../store/certificates.ts';
 import { countEvent, refusalsKey, runningCounter } from '../store/counters.ts';
 import { useCredential } from '../store/credentials.ts';
-import type { SshEvidence, SshProof } from '../store/evidence.ts';
 import { newId } from '../store/ids.ts';
 import { awaitJob } from '../store/jobs.ts';
 import { refusalOf, requestOutcome, submitRequest } from '../store/requests.ts';
+import type { SshEvidence, SshProof } from '../store/ssh.ts';
 import type { Store } from '../store/store.ts';
 
 export interface SshFront extends Runtime, SshDoor {
@@ -38,7 +38,7 @@ const WAIT_MS = 5000;
 export async function sign(front: SshFront, { body, proof, address, traceId }: SignCall): Promise<Answer> {
   const { store, clock, config } = front;
   const now = clock();
-  const found = await identifySshCaller(front, proof, body, now);
+  const found = await identifySshCaller(front, proof, { body, now });
   const actor = describeCaller(found.caller);
   const decoded = decodeSshRequest(body);
 

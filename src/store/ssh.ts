@@ -1,9 +1,28 @@
 import { hash } from 'node:crypto';
+import { z } from 'zod';
 import { newId } from './ids.ts';
 import { setMeta } from './meta.ts';
 import type { SshAuthorityRow } from './schema.ts';
 import { change, selectAll } from './statement.ts';
 import type { Transaction } from './store.ts';
+
+const proofSchema = z.discriminatedUnion('kind', [
+  // The token itself. Its hash would prove nothing, since a front can read that from the credential's row.
+  z.object({ kind: z.literal('token'), token: z.string() }),
+  z.object({ kind: z.literal('oidc'), token: z.string() }),
+  z.object({ kind: z.literal('certificate'), der: z.base64() }),
+  z.object({ kind: z.literal('host'), proof: z.string() }),
+]);
+
+/** What the front stores with a request, encrypted. */
+export const sshEvidenceSchema = z.object({
+  body: z.string(),
+  proof: proofSchema,
+  address: z.union([z.ipv4(), z.ipv6()]),
+});
+
+export type SshProof = z.infer<typeof proofSchema>;
+export type SshEvidence = z.infer<typeof sshEvidenceSchema>;
 
 export function sshAuthorityId(blob: Buffer): string {
   return `ssh-${hash('sha256', blob).slice(0, 16)}`;

@@ -52,6 +52,8 @@ export function sshCase({ id, request, caller, address }: SshClaim, profile: Pro
       address,
       names: request.principals?.slice(0, 256).map((name) => name.slice(0, 255)),
       type: request.type,
+      ttl_seconds: request.ttl && request.ttl / SECOND,
+      source_address: request.sourceAddress?.join().slice(0, 300),
       ssh_key: sshFingerprint(request.publicKey),
     },
     decide(now) {

@@ -4,8 +4,8 @@ import { parseJson } from '../../formats/json.ts';
 import { decodeSshRequest } from '../../formats/ssh-request.ts';
 import { identifySshCaller } from '../../operations/ssh-caller.ts';
 import { isSealed, statements } from '../../seals/seals.ts';
-import { sshEvidenceSchema } from '../../store/evidence.ts';
 import type { RequestRow } from '../../store/schema.ts';
+import { sshEvidenceSchema } from '../../store/ssh.ts';
 import { timeOfProof } from '../approval.ts';
 import type { SshClaim } from '../cases/ssh.ts';
 import type { Worker } from '../worker.ts';
@@ -26,7 +26,7 @@ export async function checkSshEvidence(row: RequestRow, profile: Profile, worker
   const decoded = decodeSshRequest(body);
   if (decoded.kind !== 'request') throw fault(decoded.detail);
 
-  const found = await identifySshCaller(worker, proof, body, timeOfProof(row, worker));
+  const found = await identifySshCaller(worker, proof, { body, now: timeOfProof(row, worker), requestId: row.id });
   if (found.profile !== profile.name) throw fault('the caller belongs to another profile');
   if (found.certificate) requireSealedCertificate(found.certificate, worker);
   if (
@@ -36,6 +36,6 @@ export async function checkSshEvidence(row: RequestRow, profile: Profile, worker
     throw fault('its credential was not made by an operator');
   }
   if (found.credential?.singleUse === 1 && found.credential.usedBy !== row.id)
-    throw fault('its credential has been used');
+    throw fault('its single-use token was not spent on it');
   return { id: row.id, request: decoded.request, caller: found.caller, address };
 }
