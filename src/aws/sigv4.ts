@@ -9,7 +9,7 @@ export interface UnsignedRequest {
   method: string;
   url: URL;
   headers: Record<string, string>;
-  body: string;
+  body: string | Buffer;
 }
 
 export interface SigV4Options {

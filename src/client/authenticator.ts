@@ -19,9 +19,14 @@ export async function authenticatorFor({ authentication }: Remote): Promise<Auth
   switch (authentication.kind) {
     case 'token':
       return async () => ({ authorization: `Bearer ${readToken(authentication.source)}` });
-    case 'aws':
-    case 'oidc':
-      throw new KeywardError('remote_unsupported', `this version cannot authenticate with ${authentication.kind}`);
+    case 'aws': {
+      const { signGatewayRequest } = await import('../aws/sigv4.ts');
+      return ({ body = '', ...request }) => signGatewayRequest({ ...request, body }, authentication);
+    }
+    case 'oidc': {
+      const idToken = await (await import('./oidc/login.ts')).logIn(authentication);
+      return async () => ({ authorization: `Bearer ${idToken}` });
+    }
     default:
       return undefined;
   }

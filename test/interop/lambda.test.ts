@@ -1,20 +1,25 @@
+import { once } from 'node:events';
 import { mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
+import { createServer } from 'node:http';
 import { tmpdir } from 'node:os';
 import { dirname, join } from 'node:path';
+import { text } from 'node:stream/consumers';
 import { deflateSync } from 'node:zlib';
 import { CreateTableCommand, DeleteTableCommand, DynamoDBClient, GetItemCommand } from '@aws-sdk/client-dynamodb';
 import { CreateKeyCommand, EncryptCommand, GetPublicKeyCommand, type KeySpec, KMSClient } from '@aws-sdk/client-kms';
 import { unzipSync } from 'fflate';
-import { afterAll, expect, test } from 'vitest';
+import { afterAll, expect, onTestFinished, test } from 'vitest';
 import { signGatewayRequest } from '../../src/aws/sigv4.ts';
 import { parsePublicKey } from '../../src/formats/keys.ts';
-import { isSshSignedBy } from '../../src/formats/ssh-certificate.ts';
+import { isSshSignedBy, readSshCertificate } from '../../src/formats/ssh-certificate.ts';
 import { formatSshLine, readSshPublicKey, sshKeyOf } from '../../src/formats/ssh-public-key.ts';
 import { readSshReply } from '../../src/formats/ssh-reply.ts';
 import { contextOf, httpEvent, restEvent } from '../aws/events.ts';
+import { createClient } from '../client/fixture.ts';
 import { newKey } from '../ssh/fixtures.ts';
 import { startMoto } from '../support/moto.ts';
 import { type Environment, findPeer, runPeer, startProgram } from '../support/peers.ts';
+import { freePort } from '../support/ports.ts';
 
 /** moto's own. */
 const ACCOUNT = '123456789012';
@@ -151,25 +156,76 @@ auth = SigV4Auth(Credentials('testing', 'testing', 'session'), 'execute-api', 'e
 request.headers['x-amz-content-sha256'] = auth.payload(request)
 print(auth.signature(auth.string_to_sign(request, auth.canonical_request(request)), request))`;
 
+async function botocoreSignature(sent: object): Promise<string> {
+  const python = join(dirname(findPeer('moto_server')), 'python');
+  const { code, stdout, stderr } = await startProgram(python, ['-c', BOTOCORE], { input: JSON.stringify(sent) }).exited;
+  if (code !== 0) throw new Error(stderr);
+  return `Signature=${stdout.trim()}`;
+}
+
 test.each(['/ssh/sign', '/my%20stage/ssh/sign?b=2&a=x%20y&a=1'])(
   'botocore agrees with our SigV4 for %s',
   async (path) => {
     const url = new URL(path, 'https://abc.execute-api.eu-west-1.amazonaws.com');
     const request = { method: 'POST', url, headers: { 'content-type': 'application/json' }, body: '{"a":"é"}' };
     const headers = await signGatewayRequest(request, { credentials: { ...credentials, sessionToken: 'session' } });
-    const python = join(dirname(findPeer('moto_server')), 'python');
-    const signatureOf = async (body: string) => {
-      const input = JSON.stringify({ url, headers, body });
-      const { code, stdout, stderr } = await startProgram(python, ['-c', BOTOCORE], { input }).exited;
-      if (code !== 0) throw new Error(stderr);
-      return `Signature=${stdout.trim()}`;
-    };
+    const signatureOf = (body: string) => botocoreSignature({ url, headers, body });
     expect(headers['x-amz-security-token']).toBe('session');
     expect(headers.authorization).toContain(await signatureOf(request.body));
     expect(headers.authorization).not.toContain(await signatureOf('{}'));
   },
 );
 
-test('the CloudFormation template passes cfn-lint', async () => {
-  expect((await runPeer('cfn-lint', ['--include-checks', 'I', '--', 'deploy/aws/ssh-ca.yaml'])).stdout).toBe('');
+/** Stands in for API Gateway: botocore checks the signature, and the caller is then alice. */
+async function startGateway(env: Environment): Promise<string> {
+  const origin = new URL(`http://127.0.0.1:${await freePort()}`);
+  const server = createServer(async (request, response) => {
+    const { authorization = '', ...others } = request.headers;
+    const names = /SignedHeaders=([^,]+)/.exec(authorization)?.[1]?.split(';') ?? [];
+    const headers = Object.fromEntries(Object.entries(others).filter(([name]) => names.includes(name)));
+    const sent = { url: new URL(request.url ?? '', origin), headers, body: await text(request) };
+    if (request.url !== '/prod/ssh/sign' || !authorization.endsWith(await botocoreSignature(sent)))
+      return void response.writeHead(403).end('{"message":"Forbidden"}');
+    const reply = await invoke(httpEvent(alice, JSON.parse(sent.body)), env);
+    response.writeHead(reply.statusCode, reply.headers).end(reply.body);
+  });
+  await once(server.listen(Number(origin.port), '127.0.0.1'), 'listening');
+  onTestFinished(() => void server.close().closeAllConnections());
+  return `${origin}prod`;
+}
+
+test("keyward ssh sign reaches the zip through a gateway, with the standard chain's credentials", async () => {
+  const ca = await createCa('ECC_NIST_P256');
+  const url = await startGateway({
+    KEYWARD_SSH__USER_CA_KEYS: `awskms:${ca.Arn}`,
+    KEYWARD_SSH__AUDIT__TABLE: await createTable('cli'),
+  });
+  const client = createClient();
+  const profile = (name: string, secret: string) =>
+    `[${name}]\naws_access_key_id = testing\naws_secret_access_key = ${secret}\naws_session_token = session\n`;
+  client.write('.aws/credentials', profile('default', 'testing') + profile('stale', 'wrong'));
+  client.configure(`[remotes.aws]\nurl = "${url}/ssh/sign"\naws = true\naws_region = "eu-west-1"\n`);
+  const sign = (...args: string[]) => client.run(['ssh', 'sign', '--print', ...args]);
+
+  for (const args of [[], ['--url', url, '--aws-region', 'eu-west-1']])
+    expect(isSshSignedBy(readSshCertificate((await sign(...args)).stdout), ca.publicKey)).toBe(true);
+  expect(await sign('--aws-profile', 'stale')).toMatchObject({
+    code: 1,
+    stderr: expect.stringContaining('403: Forbidden'),
+  });
+  expect(await sign('--principal', 'root')).toMatchObject({
+    code: 1,
+    stderr: expect.stringContaining('principal_not_allowed'),
+  });
+});
+
+test('cfn-lint 0.71.1 finds nothing in the template but three AWS features that are newer than it', async () => {
+  const args = ['--include-checks', 'I', '--format', 'json', '--', 'deploy/aws/ssh-ca.yaml'];
+  const findings: unknown = JSON.parse((await startProgram(findPeer('cfn-lint'), args).exited).stdout);
+  const at = (resource: string, property: string) => ({ Path: ['Resources', resource, 'Properties', property] });
+  expect(findings).toMatchObject([
+    { Rule: { Id: 'E3002' }, Location: at('AuditTable', 'DeletionProtectionEnabled') },
+    { Rule: { Id: 'E3030' }, Location: at('Function', 'Runtime'), Message: expect.stringContaining('(nodejs24.x)') },
+    { Rule: { Id: 'E3002' }, Location: at('Function', 'LoggingConfig') },
+  ]);
 });

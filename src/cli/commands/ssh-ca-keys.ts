@@ -1,0 +1,40 @@
+import { existsSync } from 'node:fs';
+import { configFile } from '../../config/paths.ts';
+import { KeywardError } from '../../errors.ts';
+import type { SshCertificateType } from '../../formats/ssh-certificate.ts';
+import { parseSshPublicKey, type SshPublicKey } from '../../formats/ssh-public-key.ts';
+import { type RemoteOptions, resolveRemote } from '../remote-options.ts';
+import { withoutHeaderCredential } from './ssh-remote.ts';
+
+export interface CaKeys extends Record<SshCertificateType, SshPublicKey[]> {
+  url: string;
+}
+
+/** From the CA whose configuration is here, unless a server is named or there is none. */
+export async function readCaKeys(options: RemoteOptions): Promise<CaKeys> {
+  const isHere = options.config !== undefined || existsSync(configFile(undefined, process.env));
+  if (isHere && options.remote === undefined && options.url === undefined) return readLocalKeys(options);
+  const remote = withoutHeaderCredential(await resolveRemote(options));
+  return { url: remote.url, ...(await (await import('../../client/ssh/ca-keys.ts')).fetchCaKeys(remote)) };
+}
+
+export function noCaKey(what: string): KeywardError {
+  return new KeywardError(
+    'ssh_ca_unpublished',
+    `no ${what} key is published; a worker does that as it starts, so run \`keyward serve\`. The Lambda's keys come from KMS: see docs/ssh-lambda.md`,
+  );
+}
+
+async function readLocalKeys(options: RemoteOptions): Promise<CaKeys> {
+  const [{ withSession }, { publishedSshKeys }] = await Promise.all([
+    import('../session.ts'),
+    import('../../store/ssh.ts'),
+  ]);
+  const keys: CaKeys = { url: '', user: [], host: [] };
+  await withSession(options, async ({ store, config }) => {
+    keys.url = config.server.url;
+    for (const type of ['user', 'host'] as const)
+      keys[type] = (await publishedSshKeys(store, { type })).map(({ blob }) => parseSshPublicKey(blob));
+  });
+  return keys;
+}

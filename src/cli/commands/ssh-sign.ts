@@ -1,0 +1,94 @@
+import { existsSync } from 'node:fs';
+import { type KeyFiles, keyFiles, openKey, readCertificateFile } from '../../client/ssh/key-files.ts';
+import { stillServes, type Wish } from '../../client/ssh/wish.ts';
+import { KeywardError } from '../../errors.ts';
+import { PUBLIC, replaceFile } from '../../files.ts';
+import type { SshCertificate } from '../../formats/ssh-certificate.ts';
+import { formatSshLine, sshFingerprint } from '../../formats/ssh-public-key.ts';
+import { printable, timestamp } from '../../formats/text.ts';
+import { durationOption } from '../options.ts';
+import { print, printJson } from '../output.ts';
+import { type SshRemoteOptions, signingRemote } from './ssh-remote.ts';
+
+interface Options extends SshRemoteOptions {
+  principal?: string[];
+  host?: boolean;
+  ttl?: string;
+  sourceAddress?: string[];
+  forceCommand?: string;
+  extension?: string[];
+  out?: string;
+  print?: boolean;
+  agent?: boolean;
+  ifNeeded?: boolean;
+  wait: string;
+}
+
+const tell = (message: string) => void process.stderr.write(`${message}\n`);
+
+export async function run(options: Options, path?: string): Promise<void> {
+  const type = options.host || options.renew ? 'host' : 'user';
+  const [ttl, waitMs = 0] = [durationOption('--ttl', options.ttl), durationOption('--wait', options.wait)];
+  const files = keyFiles(type, path, options.out);
+  const wish: Wish = {
+    type,
+    ttl,
+    publicKey: openKey(files, { mayCreate: !options.renew, tell }),
+    principals: options.principal?.flatMap(splitList),
+    sourceAddress: options.sourceAddress?.flatMap(splitList),
+    forceCommand: options.forceCommand,
+    extensions: options.extension && new Map(options.extension.map(splitExtension)),
+  };
+
+  const kept = options.ifNeeded ? usableCertificate(files, wish) : undefined;
+  const certificate = kept ?? (await obtain(options, files, wish, waitMs));
+  if (!kept && !options.print) replaceFile(files.certificate, `${formatSshLine(certificate)}\n`, PUBLIC);
+  if (options.agent) await (await import('../../client/ssh/agent.ts')).addToAgent(files, certificate);
+
+  const facts = describe(certificate);
+  if (options.json) return printJson({ ...facts, file: options.print ? null : files.certificate, issued: !kept });
+  if (options.print) return print(`${facts.certificate}\n`);
+  if (kept) return;
+  await print(`Wrote ${files.certificate}: ${printable(facts.principals.join(', '))}, until ${facts.valid_before}.\n`);
+}
+
+const splitList = (text: string) => text.split(',').map((item) => item.trim());
+
+function splitExtension(text: string): [string, string] {
+  const [name = '', ...value] = text.split('=');
+  return [name, value.join('=')];
+}
+
+/** A file that is damaged is one more reason to get a new certificate. */
+function usableCertificate(files: KeyFiles, wish: Wish): SshCertificate | undefined {
+  try {
+    const certificate = existsSync(files.certificate) ? readCertificateFile(files) : undefined;
+    return certificate && stillServes(certificate, wish, Date.now()) ? certificate : undefined;
+  } catch (error) {
+    if (error instanceof KeywardError) return undefined;
+    throw error;
+  }
+}
+
+/** All that talks to a server is loaded only here, since --if-needed runs before every ssh. */
+async function obtain(options: Options, files: KeyFiles, wish: Wish, waitMs: number): Promise<SshCertificate> {
+  const { requestCertificate } = await import('../../client/ssh/request.ts');
+  return requestCertificate(await signingRemote(options), wish, {
+    renewing: options.renew ? files : undefined,
+    waitMs,
+    tell,
+  });
+}
+
+function describe(certificate: SshCertificate) {
+  return {
+    certificate: formatSshLine(certificate),
+    type: certificate.type,
+    serial: certificate.serial.toString(16),
+    key_id: certificate.keyId,
+    key: sshFingerprint(certificate.publicKey),
+    principals: certificate.principals,
+    valid_after: timestamp(certificate.validAfter),
+    valid_before: timestamp(certificate.validBefore),
+  };
+}

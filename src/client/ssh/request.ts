@@ -1,0 +1,79 @@
+// Asks either deployment for a certificate, and waits while the request is held.
+import { setTimeout as sleep } from 'node:timers/promises';
+import { z } from 'zod';
+import { codeOf, KeywardError } from '../../errors.ts';
+import { formatDuration, SECOND } from '../../formats/duration.ts';
+import { parseJson } from '../../formats/json.ts';
+import { publicKeyOf } from '../../formats/keys.ts';
+import { algorithmsFor, signWith } from '../../formats/signature.ts';
+import type { SshCertificate } from '../../formats/ssh-certificate.ts';
+import { createHostProof } from '../../formats/ssh-proof.ts';
+import { readSshReply } from '../../formats/ssh-reply.ts';
+import type { SshSigningKey } from '../../formats/ssh-signature.ts';
+import { printable } from '../../formats/text.ts';
+import { HTTP_FAILED, type HttpResponse } from '../../network/http-client.ts';
+import type { Remote } from '../remotes.ts';
+import { openTransport, type Transport } from '../transport.ts';
+import { type KeyFiles, readCertificateFile, readKeyFile } from './key-files.ts';
+import { bodyOf, certifies, type Wish } from './wish.ts';
+
+export interface RequestOptions {
+  /** A host that authenticates with its current certificate. */
+  renewing?: KeyFiles;
+  waitMs: number;
+  tell(message: string): void;
+}
+
+const SIGN_PATH = '/ssh/sign';
+const heldSchema = z.object({ id: z.string(), url: z.url(), reason: z.string() });
+
+export async function requestCertificate(remote: Remote, wish: Wish, options: RequestOptions): Promise<SshCertificate> {
+  const body = JSON.stringify(bodyOf(wish));
+  const proof = options.renewing && { authorization: `SSH-Host ${await prove(options.renewing, remote, body)}` };
+  const transport = await openTransport(remote);
+  try {
+    // The Lambda's stack gives the whole URL.
+    const target = remote.url.endsWith(SIGN_PATH) ? '' : SIGN_PATH;
+    const first = await transport.send(target, { headers: { 'content-type': 'application/json', ...proof }, body });
+    if (first.status === 404) {
+      const advice = 'check the URL, and that the server has the ssh role';
+      throw new KeywardError('remote_refused', `${remote.url} answered 404 for ${SIGN_PATH}; ${advice}`);
+    }
+    const reply = first.status === 202 ? await awaitDecision(transport, first, options) : first;
+    const certificate = readSshReply(reply.status, reply.body.toString());
+    if (certifies(certificate, wish)) return certificate;
+    const fault = `the answer of ${remote.url} is not a ${wish.type} certificate for the key that was sent`;
+    throw new KeywardError('ssh_wrong_certificate', `${fault}, and was discarded; tell the CA's operator`);
+  } finally {
+    await transport.close();
+  }
+}
+
+function prove(files: KeyFiles, { url }: Remote, body: string): Promise<string> {
+  const [certificate, key] = [readCertificateFile(files), readKeyFile(files)];
+  const publicKey = publicKeyOf(key);
+  const signer: SshSigningKey = {
+    publicKey,
+    algorithms: async () => algorithmsFor(publicKey.type),
+    sign: async (algorithm, data) => signWith(key, algorithm, data),
+  };
+  return createHostProof(signer, certificate, { audience: new URL(url).origin, body, now: Date.now() });
+}
+
+/** The transport refuses a URL on another origin. */
+async function awaitDecision(transport: Transport, first: HttpResponse, { waitMs, tell }: RequestOptions) {
+  const { id, url, reason } = parseJson(heldSchema, first.body.toString(), "the CA's reply (HTTP 202)");
+  const deadline = performance.now() + waitMs;
+  const pause = Math.min(Number(first.headers['retry-after']) || 2, 30) * SECOND;
+  tell(printable(`The request ${id} is waiting: ${reason}.`));
+  do {
+    await sleep(Math.max(0, Math.min(pause, deadline - performance.now())));
+    // The request is in the CA's database, so a server that restarts has not lost it.
+    const reply = await transport.send(url).catch((error) => {
+      if (codeOf(error) !== HTTP_FAILED) throw error;
+    });
+    if (reply && reply.status !== 202 && reply.status !== 503) return reply;
+  } while (performance.now() < deadline);
+  const message = `no decision came in ${formatDuration(waitMs)}; the answer will be at ${url}, or ask again with a longer --wait`;
+  throw new KeywardError('ssh_still_waiting', printable(message));
+}
