@@ -9,8 +9,9 @@ import type { Target, Workload } from './workload.ts';
 import { acmeOrder } from './workloads/acme-order.ts';
 import { ariLookup } from './workloads/ari.ts';
 import { ocspQuery, ordersUnderOcspFlood } from './workloads/ocsp.ts';
+import { sshCertificate } from './workloads/ssh.ts';
 
-const WORKLOADS: Workload[] = [acmeOrder, ocspQuery, ariLookup, ordersUnderOcspFlood];
+const WORKLOADS: Workload[] = [acmeOrder, sshCertificate, ocspQuery, ariLookup, ordersUnderOcspFlood];
 
 /** One client alone is too little load to bring a server's JIT compiler and pools to their steady state. */
 const FIRST_WARMUP_CLIENTS = 16;
