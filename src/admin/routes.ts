@@ -1,5 +1,39 @@
+import { fileURLToPath } from 'node:url';
+import cookie from '@fastify/cookie';
 import type { FastifyInstance } from 'fastify';
 import type { Config } from '../config/config.ts';
-import type { FrontHost } from '../issuer-info/front-host.ts';
+import { KeywardError, messageOf } from '../errors.ts';
+import { type FrontHost, keptThroughReloads } from '../issuer-info/front-host.ts';
+import { serveApi } from './api.ts';
+import { answerFailure } from './failures.ts';
+import { servePanel, setSecurityHeaders } from './panel.ts';
+import { doorOpener } from './sign-in/door.ts';
+import { createPasswords } from './sign-in/passwords.ts';
 
-export function serveAdmin(_app: FastifyInstance, _host: FrontHost, _config: Config): void {}
+/** This module is two folders deep both as source and as a chunk of the bundle. */
+const PANEL = fileURLToPath(new URL('../../dist/web', import.meta.url));
+
+const passwordsOf = keptThroughReloads(createPasswords);
+
+export function serveAdmin(root: FastifyInstance, host: FrontHost, config: Config): void {
+  const openDoor = doorOpener(host, config, passwordsOf(host));
+  try {
+    openDoor();
+  } catch (error) {
+    if (!(error instanceof KeywardError)) throw error;
+    host.log.warn({ event: 'admin_keys_unreadable', error: messageOf(error.cause) }, error.message);
+  }
+
+  root.register(async (app) => {
+    await setSecurityHeaders(app);
+    await servePanel(app, PANEL);
+    app.register(async (api) => {
+      await api.register(cookie);
+      // A form on another site can send plain text, and cannot send JSON.
+      api.removeContentTypeParser('text/plain');
+      api.setErrorHandler(answerFailure(host.log));
+      api.addHook('onRequest', async (_, reply) => void reply.header('cache-control', 'no-store'));
+      serveApi(api, config, openDoor);
+    });
+  });
+}

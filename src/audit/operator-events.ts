@@ -1,1 +1,15 @@
-export const operatorEvents = [] as const;
+export const operatorEvents = [
+  'operator_created',
+  'operator_updated',
+  'operator_reset',
+  'operator_set_up',
+  'signed_in',
+  'sign_in_failed',
+  'session_ended',
+  'password_changed',
+  'totp_enrolled',
+  'recovery_codes_renewed',
+  'api_token_created',
+  'api_token_revoked',
+  'list_exported',
+] as const;

@@ -23,6 +23,8 @@ export function addCertCommands(program: Command): void {
   cert
     .command('list')
     .description('list certificates, newest first')
+    .option('--search <text>', 'only those with this name, serial number, fingerprint or requester')
+    .option('--protocol <protocol>', 'only those from acme, cmp, ssh, operator or service')
     .option('--name <text>', 'only those with a name that contains this')
     .option('--status <status>', 'only valid, revoked or expired ones')
     .option('--profile <name>', 'only those of this profile')

@@ -5,7 +5,9 @@ import { acmePaths } from '../formats/acme.ts';
 import { parseName } from '../formats/names.ts';
 import { fingerprint } from '../formats/x509.ts';
 import { readCertificates } from '../issuer-info/authority.ts';
-import { profileNamed } from '../operations/session.ts';
+import { findOperator, withKey } from '../operations/operator-rows.ts';
+import { FIRST_OPERATOR, inviteFirstOperator } from '../operations/operators.ts';
+import { profileNamed, type Session } from '../operations/session.ts';
 import { judgeName } from '../policy/rules.ts';
 import type { GlobalOptions } from './options.ts';
 import { print, printJson } from './output.ts';
@@ -21,27 +23,39 @@ function exampleName(config: Config): string | undefined {
 }
 
 /** What an operator needs first: where to point clients, what to trust, and what to try. */
-export async function welcome(options: GlobalOptions, config: Config, serving: boolean): Promise<void> {
-  const { paths, server } = config;
+export async function welcome(options: GlobalOptions, session: Session, serving: boolean): Promise<void> {
+  const { config } = session;
+  const { paths, server, admin } = config;
   const directory = `${server.url}${acmePaths.base(profileNamed(config, undefined).name)}/directory`;
   const [root] = readCertificates(readInput(paths.rootCertificate, 'the root certificate'));
   const facts = { config: paths.file, directory, root: paths.rootCertificate, fingerprint: fingerprint(root.der) };
-  if (options.json) return printJson(facts);
+  const keyed = withKey(session);
+  // Only ever printed, so that the link reaches no log.
+  const invitation = await inviteFirstOperator(keyed);
+  if (options.json) return printJson({ ...facts, panel: admin.url, set_up_url: invitation?.set_up_url ?? null });
 
   const file = relative('.', paths.file);
   const program = process.env.npm_command === undefined ? 'keyward' : 'npx keyward';
   const keyward = file === 'keyward.toml' ? program : `${program} --config ${shellWord(paths.file)}`;
   const name = exampleName(config);
   const issue = name === undefined ? `${keyward} --help` : `${keyward} cert issue ${name}`;
+  const unused = (await findOperator(keyed, 'name', FIRST_OPERATOR))?.setUp;
+  const reminder = unused
+    ? `For a new link to set the panel's password: ${keyward} operator reset ${FIRST_OPERATOR}\n\n`
+    : '';
+  const signIn = invitation
+    ? `Set a password for the operator "${invitation.name}". The link works once, until ${invitation.set_up_expires_at}:\n\n  ${invitation.set_up_url}\n\n`
+    : reminder;
   await print(`
 Keyward is ${serving ? 'running' : 'set up'}.
 
   ACME directory    ${directory}
+  Admin panel       ${admin.url}
   Root certificate  ${facts.root}
   Root SHA-256      ${facts.fingerprint}
   Configuration     ${facts.config}
 
-${serving ? 'Try, in another terminal:' : `Start it with \`${keyward} serve\`. Then try, in another terminal:`}
+${signIn}${serving ? 'Try, in another terminal:' : `Start it with \`${keyward} serve\`. Then try, in another terminal:`}
 
   ${issue}
 

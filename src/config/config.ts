@@ -11,9 +11,11 @@ import { type Complain, formatAddress, hostOf } from './values.ts';
 export type Profile = Settings['profiles'][string] & { name: string; policy: Policy };
 
 /** The settings, with every default that depends on another setting worked out and every path made absolute. */
-export interface Config extends Omit<Settings, 'server' | 'validation' | 'profiles' | 'issuers' | 'templates'> {
+export interface Config
+  extends Omit<Settings, 'server' | 'admin' | 'validation' | 'profiles' | 'issuers' | 'templates'> {
   paths: Paths;
   server: Settings['server'] & { url: string; plain_url: string };
+  admin: Settings['admin'] & { url: string };
   validation: Settings['validation'] & { allow_loopback: boolean };
   issuers: Map<string, Settings['issuers'][string]>;
   profiles: Map<string, Profile>;
@@ -38,7 +40,7 @@ export function isLoopbackHost(host: string): boolean {
 }
 
 export function resolveConfig(settings: Settings, paths: Paths, complain: Complain): Config {
-  const server = resolveServer(settings.server, paths, complain);
+  const server = resolveServer(settings, paths, complain);
   const issuers: Config['issuers'] = new Map([[DEFAULT_ISSUER, {}]]);
   for (const [name, issuer] of Object.entries(settings.issuers)) {
     issuers.set(
@@ -84,6 +86,7 @@ export function resolveConfig(settings: Settings, paths: Paths, complain: Compla
     ...settings,
     paths,
     server,
+    admin: resolveAdmin(settings, server.url, paths, (path, message) => complain(['admin', ...path], message)),
     issuers,
     profiles,
     validation: { ...settings.validation, allow_loopback },
@@ -110,7 +113,7 @@ function inHome(paths: Paths, path: string | undefined): string | undefined {
   return path === undefined ? undefined : resolve(paths.home, path);
 }
 
-function resolveServer(server: Settings['server'], paths: Paths, complain: Complain): Config['server'] {
+function resolveServer({ server, admin }: Settings, paths: Paths, complain: Complain): Config['server'] {
   if ((server.tls_cert === undefined) !== (server.tls_key === undefined)) {
     complain(['server', server.tls_cert ? 'tls_key' : 'tls_cert'], 'set both tls_cert and tls_key, or neither');
   }
@@ -119,7 +122,10 @@ function resolveServer(server: Settings['server'], paths: Paths, complain: Compl
   }
   const url = server.url ?? new URL(`https://localhost:${server.listen.port}`).origin;
   const local = hostOf(url) === 'localhost' ? ['127.0.0.1', '::1'] : [];
-  const tls_names: Name[] = uniqueNames([...[hostOf(url), ...local].map(parseName), ...server.tls_names]);
+  const tls_names: Name[] = uniqueNames([
+    ...[hostOf(url), ...local, ...(admin.url ? [hostOf(admin.url)] : [])].map(parseName),
+    ...server.tls_names,
+  ]);
   return {
     ...server,
     url,
@@ -127,6 +133,26 @@ function resolveServer(server: Settings['server'], paths: Paths, complain: Compl
     tls_names,
     tls_cert: inHome(paths, server.tls_cert),
     tls_key: inHome(paths, server.tls_key),
+  };
+}
+
+function resolveAdmin(settings: Settings, serverUrl: string, paths: Paths, complain: Complain): Config['admin'] {
+  const { admin, server, profiles } = settings;
+  const { listen, oidc } = admin;
+  const loopback = isLoopbackHost(listen.host);
+  if (!server.tls && !loopback) {
+    complain(['listen'], 'with server.tls = false this would carry passwords in the clear; listen on 127.0.0.1');
+  }
+  for (const name of admin.client_certificate_profiles.filter((each) => !Object.hasOwn(profiles, each)))
+    complain(['client_certificate_profiles'], `there is no [profiles.${name}]`);
+  if (oidc?.issuer.toLowerCase().startsWith('http:') && !isLoopbackHost(hostOf(oidc.issuer))) {
+    complain(['oidc', 'issuer'], 'use https, or anyone on the path could sign in as any operator');
+  }
+  const host = loopback && !isLoopbackHost(hostOf(serverUrl)) ? 'localhost' : new URL(serverUrl).hostname;
+  return {
+    ...admin,
+    url: admin.url ?? new URL(`${server.tls ? 'https' : 'http'}://${host}:${listen.port}`).origin,
+    oidc: oidc && { ...oidc, client_secret_file: inHome(paths, oidc.client_secret_file) },
   };
 }
 

@@ -25,8 +25,13 @@ function listingOf({ id, profile, status, contact, credentialId, thumbprint, cre
   };
 }
 
-export async function* listAccounts({ store }: Session, filter: { profile?: string; credential?: string }) {
-  for await (const rows of paged<AccountRow>((last) => accountsAfter(store, { after: last?.id ?? '' }))) {
+export async function* listAccounts(
+  { store }: Session,
+  filter: { profile?: string; credential?: string; after?: string },
+) {
+  for await (const rows of paged<AccountRow>((last) =>
+    accountsAfter(store, { after: last?.id ?? filter.after ?? '' }),
+  )) {
     const { profile, credential } = filter;
     const matches = rows.filter(
       (row) => (profile ?? row.profile) === row.profile && (credential ?? row.credentialId) === row.credentialId,

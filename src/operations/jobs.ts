@@ -23,9 +23,13 @@ function listingOf({ id, kind, subject, attempts, error, failedAt, claim, runAt 
 }
 
 /** A job that is done leaves the queue, so these are the ones that wait, run, or have failed for good. */
-export async function* listJobs({ store, clock }: Session) {
-  for await (const rows of paged<JobRow>((last) => jobsAfter(store, { after: last?.id ?? '' }))) {
-    yield rows.map((row) => listingOf(row, clock()));
+export async function* listJobs(
+  { store, clock }: Session,
+  { status, after = '' }: { status?: string; after?: string } = {},
+) {
+  for await (const rows of paged<JobRow>((last) => jobsAfter(store, { after: last?.id ?? after }))) {
+    const jobs = rows.map((row) => listingOf(row, clock())).filter((job) => job.status === (status ?? job.status));
+    if (jobs.length > 0) yield jobs;
   }
 }
 

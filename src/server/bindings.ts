@@ -16,5 +16,6 @@ export function bindingsFor({ server, admin, metrics }: Config, roles: Role[]): 
 
 /** Only where one can be used, because asking makes browsers prompt. */
 export function takesClientCertificates(key: Binding['key'], config: Config, roles: Role[]): boolean {
+  if (key === 'admin.listen') return config.admin.client_certificate_profiles.length > 0;
   return key === 'server.listen' && roles.includes('ssh') && config.ssh.client_certificate_profiles.length > 0;
 }

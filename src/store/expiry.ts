@@ -41,6 +41,7 @@ const dropFailedJobs = change((db, p: Cutoff) => db.deleteFrom('jobs').where('fa
 const dropWorkers = change((db, p: Cutoff) => db.deleteFrom('workers').where('aliveUntil', '<', p.time));
 const dropTokens = change((db, p: Cutoff) => db.deleteFrom('relay_tokens').where('expiresAt', '<', p.time));
 const dropCounters = change((db, p: Cutoff) => db.deleteFrom('counters').where('resetAt', '<', p.time));
+const dropPasses = change((db, p: Cutoff) => db.deleteFrom('passes').where('idleUntil', '<', p.time));
 const dropOrderRecords = [
   dropExpired('orders'),
   dropExpired('authorizations'),
@@ -60,5 +61,6 @@ export function sweeps(retention: { orders: number; failed_jobs: number }, now: 
     olderThan(HOUR, dropWorkers),
     olderThan(0, dropCounters),
     olderThan(0, dropTokens),
+    olderThan(0, dropPasses),
   ];
 }

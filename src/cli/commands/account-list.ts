@@ -1,11 +1,10 @@
-import { listAccounts } from '../../operations/accounts.ts';
-import type { GlobalOptions } from '../options.ts';
+import { withApi } from '../api.ts';
 import { printList } from '../output.ts';
-import { withSession } from '../session.ts';
+import type { RemoteOptions } from '../remote-options.ts';
 
-export function run(options: GlobalOptions & { profile?: string; credential?: string }): Promise<void> {
-  return withSession(options, (session) =>
-    printList(options, listAccounts(session, options), {
+export function run(options: RemoteOptions & { profile?: string; credential?: string }): Promise<void> {
+  return withApi(options, (api) =>
+    printList(options, api.list('listAccounts', { profile: options.profile, credential: options.credential }), {
       empty: 'No accounts match.',
       columns: {
         ID: (row) => row.id,

@@ -1,8 +1,7 @@
-import { describeAccount } from '../../operations/accounts.ts';
-import type { GlobalOptions } from '../options.ts';
+import { withApi } from '../api.ts';
 import { printRecord } from '../output.ts';
-import { withSession } from '../session.ts';
+import type { RemoteOptions } from '../remote-options.ts';
 
-export function run(options: GlobalOptions, id: string): Promise<void> {
-  return withSession(options, async (session) => printRecord(options, await describeAccount(session, id)));
+export function run(options: RemoteOptions, id: string): Promise<void> {
+  return withApi(options, async (api) => printRecord(options, await api.call('showAccount', { id })));
 }

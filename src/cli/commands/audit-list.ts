@@ -1,19 +1,18 @@
+import type { Item } from '../../admin/contract/index.ts';
 import { auditEvents } from '../../audit/audit.ts';
-import type { AuditRecord } from '../../audit/search.ts';
-import { parseSerial } from '../../formats/serial.ts';
-import { listAudit } from '../../operations/audit.ts';
-import { choiceOption, durationOption, type GlobalOptions } from '../options.ts';
+import { withApi } from '../api.ts';
+import { choiceOption } from '../options.ts';
 import { printList } from '../output.ts';
-import { withSession } from '../session.ts';
+import type { RemoteOptions } from '../remote-options.ts';
 
-interface Options extends GlobalOptions {
+interface Options extends RemoteOptions {
   event?: string;
   actor?: string;
   serial?: string;
   since?: string;
 }
 
-function summary({ serial, detail }: AuditRecord): string {
+function summary({ serial, detail }: Item<'listAudit'>): string {
   const { names, reason } = detail;
   const parts = [serial, Array.isArray(names) ? names.join(', ') : undefined, reason && `(${reason})`].filter(Boolean);
   return parts.length > 0 ? parts.join(' ') : JSON.stringify(detail);
@@ -23,11 +22,12 @@ export function run(options: Options): Promise<void> {
   const filter = {
     event: options.event && choiceOption('--event', options.event, auditEvents),
     actor: options.actor,
-    serial: options.serial && parseSerial(options.serial),
-    within: durationOption('--since', options.since),
-  };
-  return withSession(options, (session) =>
-    printList(options, listAudit(session, filter), {
+    serial: options.serial,
+    since: options.since,
+    order: 'oldest',
+  } as const;
+  return withApi(options, (api) =>
+    printList(options, api.list('listAudit', filter), {
       empty: 'No records match.',
       columns: { TIME: (row) => row.time, EVENT: (row) => row.event, ACTOR: (row) => row.actor, DETAIL: summary },
     }),

@@ -1,11 +1,10 @@
-import { listAuthorities } from '../../operations/authorities.ts';
-import type { GlobalOptions } from '../options.ts';
+import { withApi } from '../api.ts';
 import { print, printJson, printRecord } from '../output.ts';
-import { withSession } from '../session.ts';
+import type { RemoteOptions } from '../remote-options.ts';
 
-export function run(options: GlobalOptions): Promise<void> {
-  return withSession(options, async (session) => {
-    const authorities = await listAuthorities(session);
+export function run(options: RemoteOptions): Promise<void> {
+  return withApi(options, async (api) => {
+    const authorities = (await api.call('showAuthorities', {})).x509.map(({ pem: _, ...authority }) => authority);
     if (options.json) return printJson(authorities);
     for (const [index, authority] of authorities.entries()) {
       if (index > 0) await print('\n');

@@ -6,16 +6,15 @@ import { fileError, PUBLIC, readInput, replaceFile, SECRET, STANDARD_INPUT } fro
 import { type Csr, createCsr, parseCsr } from '../../formats/csr.ts';
 import { generateKey } from '../../formats/keys.ts';
 import { type Name, parseName, uniqueNames } from '../../formats/names.ts';
-import { readDer } from '../../formats/pem.ts';
+import { readDer, toPem } from '../../formats/pem.ts';
 import { privateKeyPem } from '../../formats/private-key.ts';
-import { describeCertificate } from '../../operations/describe.ts';
-import { issueCertificate } from '../../operations/issue.ts';
 import { namesInCsr } from '../../policy/csr-names.ts';
-import { choiceOption, durationOption, type GlobalOptions } from '../options.ts';
+import { withApi } from '../api.ts';
+import { choiceOption } from '../options.ts';
 import { printJson, printRecord } from '../output.ts';
-import { withSession } from '../session.ts';
+import type { RemoteOptions } from '../remote-options.ts';
 
-interface Options extends GlobalOptions {
+interface Options extends RemoteOptions {
   csr?: string;
   keyType?: string;
   profile?: string;
@@ -29,7 +28,6 @@ interface Options extends GlobalOptions {
 const misuse = (message: string) => new KeywardError('option_invalid', message);
 
 export async function run(options: Options, given: string[]): Promise<void> {
-  const lifetime = durationOption('--lifetime', options.lifetime);
   const listed = uniqueNames(given.map(parseName));
   const { csr, key } = subjectKey(options, listed);
   const names = listed.length > 0 ? listed : namesOf(csr);
@@ -41,16 +39,16 @@ export async function run(options: Options, given: string[]): Promise<void> {
   const keyOut = key && destination(options.keyOut ?? `${named.replace(/\.(crt|pem|cer)$/, '')}.key`, options.force);
   if (keyOut === out) throw misuse('--out and --key-out name the same file');
 
-  await withSession(options, async (session) => {
-    const { profile, template } = options;
-    const row = await issueCertificate(session, { csr, names, profile, template, lifetime });
-    const certificate = await describeCertificate(session, row);
+  await withApi(options, async (api) => {
+    const { profile, template, lifetime } = options;
+    const request = { csr: toPem('CERTIFICATE REQUEST', csr.der), names: names.map(({ value }) => value) };
+    const certificate = await api.call('issueCertificate', { ...request, profile, template, lifetime });
     if (key && keyOut) replaceFile(keyOut, privateKeyPem(key), SECRET);
     replaceFile(out, certificate.pem, PUBLIC);
     const files = { certificate_file: out, key_file: keyOut };
     if (options.json) return printJson({ ...certificate, ...files });
     return printRecord(options, {
-      serial: row.serial,
+      serial: certificate.serial,
       names: certificate.names,
       not_after: certificate.not_after,
       ...files,

@@ -1,11 +1,13 @@
-import { listCertificates } from '../../operations/inventory.ts';
-import { certificateStatuses } from '../../store/certificates.ts';
-import { choiceOption, durationOption, type GlobalOptions } from '../options.ts';
+import { certificateStatuses, protocols } from '../../admin/contract/index.ts';
+import { withApi } from '../api.ts';
+import { choiceOption } from '../options.ts';
 import { printList } from '../output.ts';
-import { withSession } from '../session.ts';
+import type { RemoteOptions } from '../remote-options.ts';
 
-interface Options extends GlobalOptions {
+interface Options extends RemoteOptions {
+  search?: string;
   name?: string;
+  protocol?: string;
   status?: string;
   profile?: string;
   requester?: string;
@@ -13,13 +15,18 @@ interface Options extends GlobalOptions {
 }
 
 export function run(options: Options): Promise<void> {
-  const { name, profile, requester } = options;
-  const within = durationOption('--expiring', options.expiring);
-  const wanted = options.status ?? (within === undefined ? undefined : 'valid');
-  const status = wanted === undefined ? undefined : choiceOption('--status', wanted, certificateStatuses);
-  return withSession(options, (session) => {
-    const expiresBefore = within === undefined ? undefined : session.clock() + within;
-    return printList(options, listCertificates(session, { name, profile, requester, status, expiresBefore }), {
+  const { search, name, profile, requester, status, protocol, expiring } = options;
+  const filter = {
+    search: search || undefined,
+    name: name || undefined,
+    profile,
+    requester,
+    status: status === undefined ? undefined : choiceOption('--status', status, certificateStatuses),
+    protocol: protocol === undefined ? undefined : choiceOption('--protocol', protocol, protocols),
+    expires_within: expiring,
+  };
+  return withApi(options, (api) =>
+    printList(options, api.list('listCertificates', filter), {
       empty: 'No certificates match.',
       columns: {
         SERIAL: (row) => row.serial,
@@ -28,6 +35,6 @@ export function run(options: Options): Promise<void> {
         VIA: (row) => row.protocol,
         NAMES: (row) => [row.subject ?? [], row.names].flat(),
       },
-    });
-  });
+    }),
+  );
 }

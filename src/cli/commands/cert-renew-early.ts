@@ -1,11 +1,10 @@
-import { link } from '../../config/values.ts';
+import type { Input } from '../../admin/contract/index.ts';
 import { KeywardError } from '../../errors.ts';
-import { renewEarly } from '../../operations/renew-early.ts';
-import { durationOption, type GlobalOptions } from '../options.ts';
+import { type Api, withApi } from '../api.ts';
 import { printList } from '../output.ts';
-import { withSession } from '../session.ts';
+import type { RemoteOptions } from '../remote-options.ts';
 
-interface Options extends GlobalOptions {
+interface Options extends RemoteOptions {
   name?: string;
   profile?: string;
   requester?: string;
@@ -15,24 +14,21 @@ interface Options extends GlobalOptions {
   explanation?: string;
 }
 
+async function* renewals(api: Api, input: Input<'renewEarly'>) {
+  let after: string | undefined;
+  do {
+    const { items, next } = await api.call('renewEarly', { ...input, after });
+    if (items.length > 0) yield items;
+    after = next ?? undefined;
+  } while (after);
+}
+
 export function run(options: Options, serials: string[]): Promise<void> {
-  const { name, profile, requester, ca: authorityId, explanation: explanationUrl } = options;
-  const filter = { name, profile, requester, authorityId };
+  const { name, profile, requester, ca, all, within, explanation } = options;
   // An unset shell variable must not select every certificate.
   if (name === '') throw new KeywardError('option_invalid', '--name is empty; to select every certificate, use --all');
-  const filtered = options.all === true || Object.values(filter).some((value) => value !== undefined);
-  if (filtered === serials.length > 0) {
-    throw new KeywardError(
-      'option_invalid',
-      'give either serial numbers, or --name, --profile, --requester, --ca or --all',
-    );
-  }
-  if (explanationUrl !== undefined && !link.safeParse(explanationUrl).success) {
-    throw new KeywardError('option_invalid', '--explanation must be an http or https URL');
-  }
-  const within = durationOption('--within', options.within);
-  return withSession(options, (session) =>
-    printList(options, renewEarly(session, filtered ? filter : serials, { within, explanationUrl }), {
+  return withApi(options, (api) =>
+    printList(options, renewals(api, { serials, name, profile, requester, ca, all, within, explanation }), {
       empty: 'No valid ACME certificates match.',
       columns: { SERIAL: (row) => row.serial, 'RENEW BY': (row) => row.renew_by, NAMES: (row) => row.names },
     }),

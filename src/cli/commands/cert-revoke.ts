@@ -1,14 +1,15 @@
-import { listingOf } from '../../operations/inventory.ts';
-import { leafReasons, revokeCertificate } from '../../operations/revoke.ts';
-import { choiceOption, type GlobalOptions } from '../options.ts';
+import { revocationReasons } from '../../admin/contract/index.ts';
+import { withApi } from '../api.ts';
+import { choiceOption } from '../options.ts';
 import { print, printJson } from '../output.ts';
-import { withSession } from '../session.ts';
+import type { RemoteOptions } from '../remote-options.ts';
 
-export function run(options: GlobalOptions & { reason: string }, serial: string): Promise<void> {
-  const reason = choiceOption('--reason', options.reason, leafReasons);
-  return withSession(options, async (session) => {
-    const { certificate, published, worker } = await revokeCertificate(session, serial, reason);
-    if (options.json) await printJson({ ...listingOf(certificate, session.clock()), published });
+export function run(options: RemoteOptions & { reason: string }, serial: string): Promise<void> {
+  const reason = choiceOption('--reason', options.reason, revocationReasons);
+  return withApi(options, async (api) => {
+    const { worker_running: worker, ...certificate } = await api.call('revokeCertificate', { id: serial, reason });
+    const { published } = certificate;
+    if (options.json) await printJson(certificate);
     else
       await print(
         `Revoked ${certificate.serial} (${reason}).${published ? ` The ${certificate.protocol === 'ssh' ? 'KRL' : 'CRL'} shows it.` : ''}\n`,

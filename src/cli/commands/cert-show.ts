@@ -1,13 +1,11 @@
-import { describeCertificate } from '../../operations/describe.ts';
-import { certificateBySerial } from '../../operations/inventory.ts';
-import type { GlobalOptions } from '../options.ts';
+import { withApi } from '../api.ts';
 import { print, printRecord } from '../output.ts';
-import { withSession } from '../session.ts';
+import type { RemoteOptions } from '../remote-options.ts';
 
-export function run(options: GlobalOptions & { pem?: boolean }, serial: string): Promise<void> {
-  return withSession(options, async (session) => {
-    const { pem, ...fields } = await describeCertificate(session, await certificateBySerial(session, serial));
+export function run(options: RemoteOptions & { pem?: boolean }, serial: string): Promise<void> {
+  return withApi(options, async (api) => {
+    const { pem, history, ...fields } = await api.call('showCertificate', { id: serial });
     if (options.pem && !options.json) await print(pem);
-    else await printRecord(options, options.json ? { ...fields, pem } : fields);
+    else await printRecord(options, options.json ? { ...fields, pem, history } : fields);
   });
 }

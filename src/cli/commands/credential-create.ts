@@ -1,10 +1,10 @@
-import { exampleCommand } from '../../operations/credential-example.ts';
-import { createCredential, credentialKinds } from '../../operations/credentials.ts';
-import { choiceOption, durationOption, type GlobalOptions } from '../options.ts';
-import { print, printRecord } from '../output.ts';
-import { withSession } from '../session.ts';
+import { credentialKinds } from '../../admin/contract/index.ts';
+import { withApi } from '../api.ts';
+import { choiceOption } from '../options.ts';
+import { print, printJson, printRecord } from '../output.ts';
+import type { RemoteOptions } from '../remote-options.ts';
 
-interface Options extends GlobalOptions {
+interface Options extends RemoteOptions {
   kind: string;
   name: string;
   profile?: string;
@@ -18,12 +18,14 @@ interface Options extends GlobalOptions {
 
 export function run(options: Options): Promise<void> {
   const kind = choiceOption('--kind', options.kind, credentialKinds);
-  const lifetime = durationOption('--expires', options.expires);
-  return withSession(options, async (session) => {
-    const credential = await createCredential(session, { ...options, kind, lifetime });
+  const { name, profile, allow, expires } = options;
+  const scope = { allow, subjects: options.subject, ssh_users: options.sshUser, ssh_hosts: options.sshHost };
+  const wanted = { kind, name, profile, ...scope, expires, single_use: options.singleUse };
+  return withApi(options, async (api) => {
+    const created = await api.call('createCredential', wanted);
+    if (options.json) return printJson(created);
+    const { example_command: example, ...credential } = created;
     await printRecord(options, credential);
-    if (options.json) return;
-    const example = exampleCommand(session.config, credential);
     await print(`\nThe secret is not shown again. To use it:\n\n  ${example}\n`);
   });
 }

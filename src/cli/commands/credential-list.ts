@@ -1,11 +1,10 @@
-import { listCredentials } from '../../operations/credentials.ts';
-import type { GlobalOptions } from '../options.ts';
+import { withApi } from '../api.ts';
 import { printList } from '../output.ts';
-import { withSession } from '../session.ts';
+import type { RemoteOptions } from '../remote-options.ts';
 
-export function run(options: GlobalOptions): Promise<void> {
-  return withSession(options, (session) =>
-    printList(options, listCredentials(session), {
+export function run(options: RemoteOptions): Promise<void> {
+  return withApi(options, (api) =>
+    printList(options, api.list('listCredentials', {}), {
       empty: 'There are no credentials. Make one with `keyward credential create`.',
       columns: {
         ID: (row) => row.id,

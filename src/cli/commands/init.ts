@@ -1,13 +1,14 @@
 import { configFile } from '../../config/paths.ts';
 import { initialize } from '../../server/init.ts';
+import { withSession } from '../session.ts';
 import { welcome } from '../welcome.ts';
 import { type KeyOptions, keyChoices } from './ca-options.ts';
 
 export async function run(options: KeyOptions & { url?: string; allow?: string[] }): Promise<void> {
-  const config = await initialize(configFile(options.config, process.env), process.env, {
+  await initialize(configFile(options.config, process.env), process.env, {
     url: options.url,
     allow: options.allow,
     ...keyChoices(options),
   });
-  await welcome(options, config, false);
+  await withSession(options, (session) => welcome(options, session, false));
 }

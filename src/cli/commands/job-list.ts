@@ -1,11 +1,10 @@
-import { listJobs } from '../../operations/jobs.ts';
-import type { GlobalOptions } from '../options.ts';
+import { withApi } from '../api.ts';
 import { printList } from '../output.ts';
-import { withSession } from '../session.ts';
+import type { RemoteOptions } from '../remote-options.ts';
 
-export function run(options: GlobalOptions): Promise<void> {
-  return withSession(options, (session) =>
-    printList(options, listJobs(session), {
+export function run(options: RemoteOptions): Promise<void> {
+  return withApi(options, (api) =>
+    printList(options, api.list('listJobs', {}), {
       empty: 'The queue is empty.',
       columns: {
         ID: (job) => job.id,

@@ -1,12 +1,11 @@
 import { KeywardError } from '../../errors.ts';
-import { approveRequest } from '../../operations/requests.ts';
-import type { GlobalOptions } from '../options.ts';
+import { withApi } from '../api.ts';
 import { printRecord } from '../output.ts';
-import { withSession } from '../session.ts';
+import type { RemoteOptions } from '../remote-options.ts';
 
-export function run(options: GlobalOptions & { reason?: string; digest?: string }, id: string): Promise<void> {
-  return withSession(options, async (session) => {
-    const request = await approveRequest(session, id, options);
+export function run(options: RemoteOptions & { reason?: string; digest?: string }, id: string): Promise<void> {
+  return withApi(options, async (api) => {
+    const request = await api.call('approveRequest', { id, reason: options.reason, digest: options.digest });
     await printRecord(options, request);
     if (request.refusal !== null)
       throw new KeywardError('request_refused', `it was approved, and then refused: ${request.refusal}`);

@@ -1,11 +1,10 @@
-import { listWaiting } from '../../operations/requests.ts';
-import type { GlobalOptions } from '../options.ts';
+import { withApi } from '../api.ts';
 import { printList } from '../output.ts';
-import { withSession } from '../session.ts';
+import type { RemoteOptions } from '../remote-options.ts';
 
-export function run(options: GlobalOptions): Promise<void> {
-  return withSession(options, (session) =>
-    printList(options, listWaiting(session), {
+export function run(options: RemoteOptions): Promise<void> {
+  return withApi(options, (api) =>
+    printList(options, api.list('listRequests', {}), {
       empty: 'No requests are waiting.',
       columns: {
         ID: (row) => row.id,

@@ -1,8 +1,9 @@
-import { rejectRequest } from '../../operations/requests.ts';
-import type { GlobalOptions } from '../options.ts';
+import { withApi } from '../api.ts';
 import { printRecord } from '../output.ts';
-import { withSession } from '../session.ts';
+import type { RemoteOptions } from '../remote-options.ts';
 
-export function run(options: GlobalOptions & { reason?: string }, id: string): Promise<void> {
-  return withSession(options, async (session) => printRecord(options, await rejectRequest(session, id, options)));
+export function run(options: RemoteOptions & { reason?: string }, id: string): Promise<void> {
+  return withApi(options, async (api) =>
+    printRecord(options, await api.call('rejectRequest', { id, reason: options.reason })),
+  );
 }

@@ -1,5 +1,6 @@
 import { existsSync } from 'node:fs';
 import { setFlagsFromString } from 'node:v8';
+import { SELF } from '../../audit/audit.ts';
 import { configFile } from '../../config/paths.ts';
 import { allRoles, parseRoles } from '../../server/roles.ts';
 import { startServer } from '../../server/server.ts';
@@ -24,10 +25,10 @@ export async function run(options: GlobalOptions & { role?: string[] }): Promise
   });
 
   const server = await starting;
-  const { log } = server.runtime;
+  const { log, store, clock } = server.runtime;
   try {
     if (roles.includes('worker') && existsSync(server.config.paths.rootCertificate))
-      await welcome(options, server.config, true);
+      await welcome(options, { config: server.config, store, clock, actor: SELF }, true);
     log.info({ event: 'server_ready', roles, url: server.config.server.url }, 'ready');
     log.info({ event: 'server_stopping', signal: await stopSignal }, 'finishing the work in hand');
   } finally {

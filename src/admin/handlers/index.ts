@@ -1,0 +1,69 @@
+// Every operation, under its route's name. The API and the local CLI both come through here.
+import { auditEvents } from '../../audit/audit.ts';
+import { KeywardError } from '../../errors.ts';
+import { parseSerial } from '../../formats/serial.ts';
+import { quote } from '../../formats/text.ts';
+import { deactivateAccount, describeAccount, listAccounts } from '../../operations/accounts.ts';
+import { listAudit } from '../../operations/audit.ts';
+import { exampleCommand } from '../../operations/credential-example.ts';
+import { createCredential, listCredentials, revokeCredential } from '../../operations/credentials.ts';
+import { listJobs, retryJob } from '../../operations/jobs.ts';
+import { listOrders } from '../../operations/orders.ts';
+import { overview } from '../../operations/overview.ts';
+import { approveRequest, describeRequest, listWaiting, rejectRequest } from '../../operations/requests.ts';
+import { describeTrust, listProfiles } from '../../operations/trust.ts';
+import { certificateCalls, certificateLists } from './certificates.ts';
+import { type CallName, durationOf, type Handlers, type ListHandlers } from './handler.ts';
+import { operatorCalls, operatorLists } from './operators.ts';
+
+export const lists: ListHandlers = {
+  ...certificateLists,
+  ...operatorLists,
+  listRequests: (session, { after }) => listWaiting(session, after),
+  listAccounts,
+  listOrders: (session, { id, after }) => listOrders(session, id, after),
+  listJobs,
+
+  async *listCredentials(session, { after = '' }) {
+    for await (const page of listCredentials(session)) {
+      const later = page.filter(({ id }) => id > after);
+      if (later.length > 0) yield later;
+    }
+  },
+
+  listAudit(session, { event, actor, serial, since, order, after, limit }) {
+    // A mistyped event would otherwise look like one that never happened.
+    if (event !== undefined && !auditEvents.some((known) => known === event))
+      throw new KeywardError('option_invalid', `event: ${quote(event)} is not one of ${auditEvents.join(', ')}`);
+    const filter = { event, actor, serial: serial && parseSerial(serial), within: durationOf('since', since) };
+    return listAudit(session, { ...filter, newestFirst: order !== 'oldest', after, pageSize: limit });
+  },
+};
+
+export const calls: Handlers<CallName> = {
+  ...certificateCalls,
+  ...operatorCalls,
+  showRequest: (session, { id }) => describeRequest(session, id),
+  approveRequest: (session, { id, ...decision }) => approveRequest(session, id, decision),
+  rejectRequest: (session, { id, reason }) => rejectRequest(session, id, { reason }),
+  revokeCredential: (session, { id }) => revokeCredential(session, id),
+  showAccount: (session, { id }) => describeAccount(session, id),
+  deactivateAccount: (session, { id }) => deactivateAccount(session, id),
+  overview,
+  listAuditEvents: async () => [...auditEvents],
+  retryJob: (session, { id }) => retryJob(session, id),
+  showAuthorities: describeTrust,
+  listProfiles: async (session) => listProfiles(session),
+
+  async createCredential(session, { subjects, ssh_users, ssh_hosts, expires, single_use, ...wanted }) {
+    const credential = await createCredential(session, {
+      ...wanted,
+      subject: subjects,
+      sshUser: ssh_users,
+      sshHost: ssh_hosts,
+      lifetime: durationOf('expires', expires),
+      singleUse: single_use,
+    });
+    return { ...credential, example_command: exampleCommand(session.config, credential) };
+  },
+};

@@ -1,0 +1,136 @@
+// Who is calling: a session's cookie, an API token or a client certificate.
+import { TLSSocket } from 'node:tls';
+import { KeywardError } from '../../errors.ts';
+import { MINUTE } from '../../formats/duration.ts';
+import { printable, timestamp } from '../../formats/text.ts';
+import { fingerprint } from '../../formats/x509.ts';
+import { clientAddress } from '../../network/http.ts';
+import { auditAs, findOperator, operatorListing } from '../../operations/operator-rows.ts';
+import { findOwnCertificate } from '../../operations/own-certificate.ts';
+import { isLive, newPass, sealPass } from '../../operations/passes.ts';
+import { operatorStatements } from '../../seals/operators.ts';
+import { isSealed, seal } from '../../seals/seals.ts';
+import { hashToken } from '../../store/credentials.ts';
+import { findPass, insertPass, prolongPass } from '../../store/passes.ts';
+import type { Transaction } from '../../store/store.ts';
+import type { OperatorRow, PassRow } from '../../store/tables/admin.ts';
+import { atLeast, CSRF_HEADER, type Reply, type Role } from '../contract/index.ts';
+import { cookieOptions, rememberBrowser, SESSION_COOKIE } from './cookies.ts';
+import { type Door, sessionOf, type Visit } from './door.ts';
+
+export interface Caller {
+  operator: OperatorRow;
+  role: Role;
+  /** None for a client certificate. */
+  pass?: PassRow;
+}
+
+const stranger = (message: string) => new KeywardError('unauthenticated', message);
+
+/** What a caller chose to send wins over a client certificate, which a browser may add unasked. */
+export async function identify(visit: Visit): Promise<Caller> {
+  const { headers, cookies, socket } = visit.request;
+  if (headers.authorization !== undefined) return byToken(visit.door, headers.authorization);
+  const cookie = cookies[SESSION_COOKIE];
+  const caller = cookie === undefined ? undefined : await bySession(visit, cookie);
+  if (caller) return caller;
+  const der = socket instanceof TLSSocket ? socket.getPeerCertificate()?.raw : undefined;
+  if (der) return byCertificate(visit.door, der);
+  throw stranger(
+    cookie ? 'the session has ended; sign in again' : 'sign in, or send an API token as "Authorization: Bearer"',
+  );
+}
+
+async function holderOf(door: Door, secret: string): Promise<Required<Caller> | undefined> {
+  const pass = await findPass(door.store, { hash: hashToken(secret) });
+  const operator = pass && (await findOperator(door, 'id', pass.operatorId));
+  if (!pass || !operator || !isLive(door, pass, operator)) return undefined;
+  return { operator, pass, role: atLeast(operator.role, pass.role) ? pass.role : operator.role };
+}
+
+async function byToken(door: Door, authorization: string): Promise<Caller> {
+  const caller = await holderOf(door, /^Bearer +(\S+)$/i.exec(authorization)?.[1] ?? '');
+  if (caller?.pass.method === 'token') return caller;
+  throw stranger('the API token is unknown, expired or revoked; make one with `keyward operator token`');
+}
+
+async function bySession({ door, request }: Visit, secret: string): Promise<Caller | undefined> {
+  const caller = await holderOf(door, secret);
+  if (!caller || caller.pass.method === 'token') return undefined;
+  const { pass } = caller;
+  const proof = String(request.headers[CSRF_HEADER]);
+  if (request.method !== 'GET' && !isSealed(door.key, operatorStatements.csrf(pass.id), proof))
+    throw new KeywardError('csrf', `the request lacks this session's ${CSRF_HEADER}; reload the page`);
+  const idleUntil = Math.min(pass.expiresAt, door.clock() + door.config.admin.session_idle);
+  if (Math.abs(idleUntil - pass.idleUntil) >= MINUTE)
+    await door.store.write((tx) => prolongPass(tx, sealPass(door, { ...pass, idleUntil })));
+  return caller;
+}
+
+/**
+ * The handshake has proved the key. This role cannot check the worker's seal on an inventory row, so that row can only
+ * refuse: what admits is the fingerprint in the operator's sealed row.
+ */
+async function byCertificate(door: Door, der: Buffer): Promise<Caller> {
+  const operator = await findOperator(door, 'certificate', fingerprint(der));
+  if (operator?.disabled !== 0)
+    throw stranger("the client certificate is no operator's; see `keyward operator update`");
+  const now = door.clock();
+  const found = await findOwnCertificate(door.store, der, now);
+  const listed = door.config.admin.client_certificate_profiles.some((name) => name === found?.row.profile);
+  if (
+    !found ||
+    !listed ||
+    now > found.certificate.notAfter ||
+    !found.certificate.extendedKeyUsage.includes('clientAuth')
+  )
+    throw stranger(
+      'the certificate is not a valid client certificate from a profile in admin.client_certificate_profiles',
+    );
+  return { operator, role: operator.role };
+}
+
+export function isBrowser(caller: Caller): caller is Required<Caller> {
+  return caller.pass !== undefined && caller.pass.method !== 'token';
+}
+
+export function describeCaller({ key }: Door, caller: Caller): Reply<'me'> {
+  const { operator, role, pass } = caller;
+  return {
+    operator: operatorListing(operator),
+    role,
+    method: pass?.method ?? 'certificate',
+    csrf_token: isBrowser(caller) ? seal(key, operatorStatements.csrf(caller.pass.id)) : null,
+    expires_at: pass ? timestamp(pass.expiresAt) : null,
+  };
+}
+
+/** `spend` uses up whatever proved who it is, in the transaction that stores the session, and returns the operator. */
+export async function startSession(
+  visit: Visit,
+  how: { method: 'password' | 'sso'; factor?: string },
+  spend: (tx: Transaction) => Promise<OperatorRow>,
+): Promise<Reply<'me'>> {
+  const { door, request, reply } = visit;
+  const { session_lifetime, session_idle } = door.config.admin;
+  const now = door.clock();
+  const address = clientAddress(request);
+  const { operator, row, secret } = await door.store.write(async (tx) => {
+    const operator = await spend(tx);
+    const pass = newPass(door, operator, {
+      method: how.method,
+      // No limit of its own, so it follows its operator's role.
+      role: 'admin',
+      label: printable(request.headers['user-agent'] ?? '').slice(0, 200),
+      address,
+      expiresAt: now + session_lifetime,
+      idleUntil: now + Math.min(session_idle, session_lifetime),
+    });
+    await insertPass(tx, pass.row);
+    await auditAs(sessionOf(door, operator), tx, 'signed_in', { ...how, address, session: pass.row.id });
+    return { operator, ...pass };
+  });
+  reply.setCookie(SESSION_COOKIE, secret, cookieOptions);
+  rememberBrowser(visit, operator);
+  return describeCaller(door, { operator, role: operator.role, pass: row });
+}

@@ -1,0 +1,26 @@
+import { DAY, SECOND } from '../../formats/duration.ts';
+import { operatorStatements } from '../../seals/operators.ts';
+import { isSealed, seal } from '../../seals/seals.ts';
+import { newId } from '../../store/ids.ts';
+import type { OperatorRow } from '../../store/tables/admin.ts';
+import type { Visit } from './door.ts';
+
+/** A browser lets only this very host set a cookie with this prefix, so a sibling domain cannot plant one. */
+export const SESSION_COOKIE = '__Host-keyward-session';
+export const SSO_COOKIE = '__Host-keyward-sso';
+const BROWSER_COOKIE = '__Host-keyward-browser';
+
+export const cookieOptions = { path: '/', secure: true, httpOnly: true, sameSite: 'strict' } as const;
+
+/** The id of this browser, if the operator has signed in from it. It grants nothing but a throttle of its own. */
+export function knownBrowser({ door, request }: Visit, operator: OperatorRow): string | undefined {
+  const [id = '', mac = ''] = (request.cookies[BROWSER_COOKIE] ?? '').split('.');
+  return isSealed(door.key, operatorStatements.browser(operator, id), mac) ? id : undefined;
+}
+
+export function rememberBrowser(visit: Visit, operator: OperatorRow): void {
+  const { door, reply } = visit;
+  const id = knownBrowser(visit, operator) ?? newId(door.clock());
+  const mac = seal(door.key, operatorStatements.browser(operator, id));
+  reply.setCookie(BROWSER_COOKIE, `${id}.${mac}`, { ...cookieOptions, maxAge: (365 * DAY) / SECOND });
+}

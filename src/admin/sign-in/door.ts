@@ -1,0 +1,72 @@
+import type { FastifyReply, FastifyRequest } from 'fastify';
+import type { Config } from '../../config/config.ts';
+import { KeywardError } from '../../errors.ts';
+import type { KeyedSession } from '../../operations/operator-rows.ts';
+import type { Runtime } from '../../runtime.ts';
+import { readSealKey, type SealKey } from '../../seals/seals.ts';
+import { type SecretBox, secretBox } from '../../secrets/secrets.ts';
+import type { OperatorRow } from '../../store/tables/admin.ts';
+import type { Passwords } from './passwords.ts';
+
+/** What it takes to tell who is calling. */
+export interface Door extends Runtime {
+  config: Config;
+  key: SealKey<'operator'>;
+  secrets: SecretBox;
+  passwords: Passwords;
+}
+
+/** One HTTP exchange at the door. */
+export interface Visit {
+  door: Door;
+  request: FastifyRequest;
+  reply: FastifyReply;
+}
+
+export const KEYS_UNREADABLE = 'keys_unreadable';
+
+/** The keys are read on first use, so the role starts without them, and works as soon as they can be read. */
+export function doorOpener(runtime: Runtime, config: Config, passwords: Passwords): () => Door {
+  let door: Door | undefined;
+
+  function open(): Door {
+    const secrets = secretBox(config.paths, 'admin');
+    const key = reading('seal/operator.key', () => readSealKey(config.paths, 'operator'));
+    reading('secrets/admin.key', () => secrets.encrypt('', ''));
+    return { ...runtime, config, key, secrets, passwords };
+  }
+
+  return () => {
+    door ??= open();
+    return door;
+  };
+}
+
+/** Anyone may see the message, so the full path and the reason stay in its cause, for the log. */
+function reading<T>(file: string, read: () => T): T {
+  try {
+    return read();
+  } catch (cause) {
+    const fault = `nobody can sign in, because the admin role cannot read data/keys/${file}`;
+    throw new KeywardError(KEYS_UNREADABLE, `${fault}; give its user that file`, { cause });
+  }
+}
+
+export function sessionOf({ config, store, clock, key }: Door, { name }: OperatorRow): KeyedSession {
+  return { config, store, clock, key, actor: `operator:${name}` };
+}
+
+type Encrypted = 'password' | 'totp';
+
+export const encryptFor = ({ secrets }: Door, { id }: OperatorRow, kind: Encrypted, value: string) =>
+  secrets.encrypt(value, `${id} ${kind}`);
+
+export const decryptFor = ({ secrets }: Door, { id }: OperatorRow, kind: Encrypted, stored: string) =>
+  secrets.decrypt(stored, `${id} ${kind}`);
+
+export function isPasswordOf(door: Door, operator: OperatorRow | undefined, password: string): Promise<boolean> {
+  return door.passwords.matches(
+    password,
+    operator?.password ? decryptFor(door, operator, 'password', operator.password) : undefined,
+  );
+}

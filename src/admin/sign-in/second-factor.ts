@@ -1,0 +1,68 @@
+// TOTP (RFC 6238) and recovery codes. Each check returns the change to the operator that uses the code up.
+import { Secret, TOTP } from 'otpauth';
+import { hostOf } from '../../config/values.ts';
+import { KeywardError } from '../../errors.ts';
+import { SECOND } from '../../formats/duration.ts';
+import { recoveryHashes } from '../../operations/operator-rows.ts';
+import { hashToken } from '../../store/credentials.ts';
+import type { OperatorRow } from '../../store/tables/admin.ts';
+import { type Door, decryptFor, encryptFor } from './door.ts';
+
+const STEP = 30 * SECOND;
+const RECOVERY_CODES = 10;
+
+/** Apps show a code in groups, and people type it so. */
+const plain = (code: string) => code.replace(/[\s-]/g, '').toUpperCase();
+const hashOf = ({ id }: OperatorRow, code: string) => hashToken(`${id} ${plain(code)}`);
+
+export function newTotpSecret(door: Door, operator: OperatorRow): string {
+  return encryptFor(door, operator, 'totp', new Secret({ size: 20 }).base32);
+}
+
+export function enrolmentOf(door: Door, operator: OperatorRow, stored: string) {
+  const secret = decryptFor(door, operator, 'totp', stored);
+  const label = `${operator.name}@${hostOf(door.config.server.url).replaceAll(':', '-')}`;
+  return { secret, uri: new TOTP({ issuer: 'Keyward', label, secret }).toString() };
+}
+
+/** RFC 6238 §5.2: one step either way, for the clocks and the typing. */
+function stepOf(door: Door, operator: OperatorRow, stored: string, code: string): number | undefined {
+  const [token, timestamp] = [plain(code), door.clock()];
+  if (!/^\d{6}$/.test(token)) return undefined;
+  const totp = new TOTP({ secret: decryptFor(door, operator, 'totp', stored) });
+  const delta = totp.validate({ token, timestamp, window: 1 });
+  return delta === null ? undefined : Math.floor(timestamp / STEP) + delta;
+}
+
+export function spendCode(door: Door, operator: OperatorRow, code: string): Partial<OperatorRow> | undefined {
+  const totpStep = operator.totp === null ? undefined : stepOf(door, operator, operator.totp, code);
+  if (totpStep !== undefined) return totpStep > operator.totpStep ? { totpStep } : undefined;
+  const hashes = recoveryHashes(operator);
+  const left = hashes.filter((hash) => hash !== hashOf(operator, code));
+  return left.length < hashes.length ? { recoveryCodes: left.join(' ') } : undefined;
+}
+
+/** 80 random bits each, so a plain hash protects them. */
+export function newRecoveryCodes(operator: OperatorRow) {
+  const newCode = () => new Secret({ size: 10 }).base32.toLowerCase().replace(/.{4}\B/g, '$&-');
+  const codes = Array.from({ length: RECOVERY_CODES }, newCode);
+  return { codes, change: { recoveryCodes: codes.map((code) => hashOf(operator, code)).join(' ') } };
+}
+
+/** The first code from a new secret shows that the app has it. */
+export function enrol(
+  door: Door,
+  operator: OperatorRow,
+  code: string,
+): { codes: string[]; change: Partial<OperatorRow> } {
+  const { nextTotp } = operator;
+  if (nextTotp === null) throw new KeywardError('totp_not_started', 'there is no new TOTP secret; ask for one first');
+  const totpStep = stepOf(door, operator, nextTotp, code);
+  if (totpStep === undefined)
+    throw new KeywardError(
+      'code_wrong',
+      "the code is wrong; check that the app has this secret, and the phone's clock",
+    );
+  const { codes, change } = newRecoveryCodes(operator);
+  return { codes, change: { ...change, totp: nextTotp, nextTotp: null, totpStep } };
+}

@@ -1,0 +1,81 @@
+// The only way to read or write an operator. A row without a good seal is never returned, so it is never sealed anew.
+import { type AuditEvent, audit } from '../audit/audit.ts';
+import { KeywardError } from '../errors.ts';
+import { quote, timestamp } from '../formats/text.ts';
+import { operatorStatements } from '../seals/operators.ts';
+import { isSealed, readSealKey, type SealKey, seal } from '../seals/seals.ts';
+import { timeOfId } from '../store/ids.ts';
+import { type OperatorKey, operatorsWith, replaceOperator } from '../store/operators.ts';
+import type { Store, Transaction } from '../store/store.ts';
+import type { OperatorRow } from '../store/tables/admin.ts';
+import type { Session } from './session.ts';
+
+/** A session that holds the operator key. */
+export interface KeyedSession extends Session {
+  key: SealKey<'operator'>;
+}
+
+type Keyed = Pick<KeyedSession, 'key'>;
+
+export function withKey(session: Session): KeyedSession {
+  return { ...session, key: readSealKey(session.config.paths, 'operator') };
+}
+
+export function isGenuine({ key }: Keyed, row: OperatorRow): boolean {
+  return isSealed(key, operatorStatements.operator(row), row.seal);
+}
+
+export function sealOperator({ key }: Keyed, row: Omit<OperatorRow, 'seal'>): OperatorRow {
+  return { ...row, seal: seal(key, operatorStatements.operator(row)) };
+}
+
+export async function findOperator(session: Keyed & { store: Store }, by: OperatorKey, value: string) {
+  const rows = (await operatorsWith(session.store, by, value)).filter((row) => isGenuine(session, row));
+  return rows.length === 1 ? rows[0] : undefined;
+}
+
+export async function operatorNamed(session: KeyedSession, name: string): Promise<OperatorRow> {
+  const row = await findOperator(session, 'name', name.toLowerCase());
+  if (row) return row;
+  throw new KeywardError('operator_unknown', `there is no operator ${quote(name)}; see \`keyward operator list\``);
+}
+
+/** Of two changes to what was read at the same time, one fails. That is what makes a code or a link work once. */
+export async function changeOperator(session: Keyed, tx: Transaction, row: OperatorRow, change: Partial<OperatorRow>) {
+  const next = sealOperator(session, { ...row, ...change });
+  if (await replaceOperator(tx, { ...next, previousSeal: row.seal })) return next;
+  throw new KeywardError('operator_changed', `the operator ${row.name} was changed at the same moment; try again`);
+}
+
+export function auditAs(
+  { clock, actor }: Session,
+  tx: Transaction,
+  event: AuditEvent['event'],
+  detail: AuditEvent['detail'],
+) {
+  return audit(tx, clock(), { event, actor, profile: null, detail });
+}
+
+export function recoveryHashes({ recoveryCodes }: OperatorRow): string[] {
+  return recoveryCodes === '' ? [] : recoveryCodes.split(' ');
+}
+
+function statusOf({ disabled, setUp }: OperatorRow): 'disabled' | 'invited' | 'active' {
+  if (disabled === 1) return 'disabled';
+  return setUp === null ? 'active' : 'invited';
+}
+
+export function operatorListing(row: OperatorRow) {
+  return {
+    id: row.id,
+    name: row.name,
+    role: row.role,
+    status: statusOf(row),
+    password: row.password !== null,
+    totp: row.totp !== null,
+    recovery_codes: recoveryHashes(row).length,
+    sso: row.sso,
+    certificate: row.certificate,
+    created_at: timestamp(timeOfId(row.id)),
+  };
+}

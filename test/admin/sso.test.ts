@@ -1,0 +1,115 @@
+// Single sign-on against a real OpenID provider on loopback.
+import { once } from 'node:events';
+import { writeFileSync } from 'node:fs';
+import { createServer } from 'node:http';
+import { join } from 'node:path';
+import Provider from 'oidc-provider';
+import { afterAll, beforeAll, expect, test } from 'vitest';
+import { calls } from '../../src/admin/handlers/index.ts';
+import { MINUTE } from '../../src/formats/duration.ts';
+import { generateKey } from '../../src/formats/keys.ts';
+import { startCa, TEST_PROFILE, type TestCa } from '../support/ca.ts';
+import { send } from '../support/https.ts';
+import { freePort } from '../support/ports.ts';
+import { type Client, clientOf, trail } from './client.ts';
+
+const SECRET = 'a secret: 100% +odd';
+const server = createServer();
+let ca: TestCa;
+let atProvider = '';
+
+beforeAll(async () => {
+  const port = await freePort();
+  const issuer = `http://127.0.0.1:${port}`;
+  ca = await startCa(
+    `[admin.oidc]\nissuer = "${issuer}"\nclient_id = "panel"\nclient_secret_file = "sso"\n${TEST_PROFILE}`,
+  );
+  writeFileSync(join(ca.folder, 'sso'), `${SECRET}\r\n`);
+  const provider = new Provider(issuer, {
+    clients: [{ client_id: 'panel', client_secret: SECRET, redirect_uris: [`${ca.adminUrl}/api/sso/callback`] }],
+    jwks: { keys: [generateKey('rsa').export({ format: 'jwk' })] },
+    claims: { email: ['email', 'email_verified'] },
+    conformIdTokenClaims: false,
+    pkce: { required: () => true },
+    features: { devInteractions: { enabled: false } },
+    ttl: { Interaction: 600, Session: 600, Grant: 600, AccessToken: 600, IdToken: 3600 },
+    findAccount: (_, sub) => ({
+      accountId: sub,
+      claims: () => ({ sub, email: sub, email_verified: !sub.startsWith('unverified') }),
+    }),
+  });
+  const serve = provider.callback();
+  server.on('request', async (request, response) => {
+    if (!request.url?.startsWith('/interaction/')) return serve(request, response);
+    const grant = new provider.Grant({ accountId: atProvider, clientId: 'panel' });
+    grant.addOIDCScope('openid email');
+    await provider.interactionFinished(request, response, {
+      login: { accountId: atProvider },
+      consent: { grantId: await grant.save() },
+    });
+  });
+  await once(server.listen(port, '127.0.0.1'), 'listening');
+  for (const name of ['ops', 'unverified', 'gone', 'kim'])
+    await calls.createOperator(ca.session, { name, role: 'approver', sso: `${name}@Corp.test` });
+  await calls.updateOperator(ca.session, { operator: 'gone', disabled: true });
+});
+
+afterAll(async () => {
+  server.close();
+  await ca.close();
+});
+
+/** Goes to the provider and logs in there. Returns the path to which it sends the browser back. */
+async function visitProvider(browser: Client, email: string, alter = (_: URLSearchParams) => {}): Promise<string> {
+  atProvider = email;
+  let url = new URL(String((await browser.send('startSso')).headers.location));
+  alter(url.searchParams);
+  const cookies: string[] = [];
+  while (url.origin !== ca.adminUrl) {
+    const { headers, status, text } = await send(url.href, { headers: { cookie: cookies.join('; ') } });
+    expect(status, text).toBe(303);
+    cookies.unshift(...(headers['set-cookie'] ?? []).map((line) => line.replace(/;.*/, '')));
+    url = new URL(String(headers.location), url);
+  }
+  return url.pathname + url.search;
+}
+
+const landing = async (browser: Client, callback: string) => (await browser.fetch(callback)).headers.location;
+
+test('a listed operator signs in, and loses the session when unbound', async () => {
+  const browser = clientOf(ca);
+  expect(await browser.call('signInOptions', {})).toEqual({ sso: 'single sign-on', problem: null });
+  const callback = await visitProvider(browser, 'OPS@corp.test');
+  const replaying = clientOf(ca);
+  for (const [name, value] of browser.cookies) replaying.cookies.set(name, value);
+  expect(await landing(browser, callback)).toBe('/');
+  expect(await browser.call('me', {})).toMatchObject({ method: 'sso', role: 'approver', operator: { name: 'ops' } });
+  expect(await trail(ca, { event: 'signed_in' })).toMatchObject([{ actor: 'operator:ops', detail: { method: 'sso' } }]);
+  expect(await landing(replaying, callback)).toBe('/sign-in?error=sso_failed');
+  await calls.updateOperator(ca.session, { operator: 'ops', sso: null });
+  expect(await browser.outcome('me')).toBe('401 unauthenticated');
+});
+
+test.each([
+  ['stranger@corp.test', 'operator_unknown'],
+  ['gone@corp.test', 'operator_unknown'],
+  ['\u212aim@corp.test', 'operator_unknown'],
+  ['unverified@corp.test', 'sso_failed'],
+])('%s is refused with %s', async (email, code) => {
+  const browser = clientOf(ca);
+  expect(await landing(browser, await visitProvider(browser, email))).toBe(`/sign-in?error=${code}`);
+  expect(await browser.outcome('me')).toBe('401 unauthenticated');
+});
+
+test('an answer counts only for the sign-in that asked for it, in that browser, in time', async () => {
+  const browser = clientOf(ca);
+  const visit = (name?: string) => visitProvider(browser, 'kim@corp.test', (query) => name && query.set(name, 'other'));
+  expect(await landing(clientOf(ca), await visit())).toBe('/sign-in?error=sso_expired');
+  expect(await landing(browser, await visit('state'))).toBe('/sign-in?error=sso_expired');
+  expect(await landing(browser, await visit('nonce'))).toBe('/sign-in?error=sso_failed');
+  expect(await landing(browser, (await visit()).replace('iss=http', 'iss=https'))).toBe('/sign-in?error=sso_failed');
+  const late = await visit();
+  ca.advance(11 * MINUTE);
+  expect(await landing(browser, late)).toBe('/sign-in?error=sso_expired');
+  expect(await landing(browser, await visit())).toBe('/');
+});

@@ -1,0 +1,93 @@
+// Operators' commands, on the local database and through the admin API.
+import { writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { afterAll, beforeAll, expect, test } from 'vitest';
+import { freshDatabase } from '../support/database.ts';
+import { createKeyward, type Keyward, type KeywardServer } from '../support/keyward-process.ts';
+
+let keyward: Keyward;
+/** A folder with no CA, as on an operator's own machine. */
+let laptop: Keyward;
+let server: KeywardServer;
+
+const local = (line: string) => keyward.run(line.split(' '));
+const remote = (line: string, as = 'ops') =>
+  laptop.run([...line.split(' '), '--remote', as, '--client-config', 'client.toml']);
+
+async function json(run: typeof local, line: string) {
+  const { code, stdout, stderr } = await run(`${line} --json`);
+  expect(code, stderr).toBe(0);
+  return JSON.parse(stdout);
+}
+
+beforeAll(async () => {
+  [keyward, laptop] = [await createKeyward(await freshDatabase()), await createKeyward()];
+  server = await keyward.serve();
+  await json(local, 'operator create ops --role admin --automation');
+  for (const [file, role] of Object.entries({ ops: 'admin', reader: 'viewer' }))
+    writeFileSync(join(laptop.folder, file), (await json(local, `operator token ops --role ${role}`)).secret);
+  const remotes = [
+    ['ops', keyward.adminUrl, 'ops'],
+    ['reader', keyward.adminUrl, 'reader'],
+    ['front', keyward.url, 'ops'],
+  ].map(
+    ([name, url, token]) =>
+      `[remotes.${name}]\nurl = "${url}"\nca_cert = "${keyward.rootPath}"\ntoken_file = "${token}"\n`,
+  );
+  writeFileSync(join(laptop.folder, 'client.toml'), remotes.join(''));
+});
+afterAll(() => Promise.all([keyward.close(), laptop.close()]));
+
+test('first run prints a set-up link once, to standard output only', async () => {
+  const token = new RegExp(`^ {2}${keyward.adminUrl}/set-up#(\\S{43})$`, 'm').exec(server.stdout)?.[1];
+  expect(token).toBeDefined();
+  expect(server.stderr).not.toContain(token);
+  await server.stop();
+  server = await keyward.serve();
+  expect(server.stdout).not.toContain('/set-up#');
+  expect(server.stdout).toContain('operator reset admin');
+  expect((await local('operator reset admin')).stdout).toContain(`${keyward.adminUrl}/set-up#`);
+}, 60_000);
+
+test("changes made through the API are audited under the operator's name", async () => {
+  const { serial, key_file } = await json(remote, 'cert issue far.test');
+  expect(key_file).toBe(join(laptop.folder, 'far.test.key'));
+  expect(await json(remote, `cert revoke ${serial} --reason superseded`)).toMatchObject({ status: 'revoked' });
+  const { id } = await json(remote, 'credential create --kind token --name ci --ssh-user deploy --expires 1d');
+  expect(await json(remote, `credential revoke ${id}`)).toMatchObject({ status: 'revoked', ssh_users: ['deploy'] });
+  expect((await remote('operator create new --role approver --sso new@corp.test')).stdout).not.toContain('link');
+  expect(await json(remote, 'operator update new --no-sso --disable')).toMatchObject({
+    role: 'approver',
+    sso: null,
+    status: 'disabled',
+  });
+  const trail: { event: string }[] = await json(local, 'audit list --actor operator:ops');
+  expect(trail.map(({ event }) => event).join(' ')).toBe(
+    'certificate_issued certificate_revoked credential_created credential_revoked operator_created operator_updated',
+  );
+}, 120_000);
+
+test.each([
+  'cert list',
+  'cert list --status revoked --json',
+  'audit list --event operator_created',
+  'credential list',
+  'request list --json',
+  'account list',
+  'operator show ops',
+  'cert renew-early --all',
+  'cert show 0123',
+  'cert list --expiring soon',
+  'request approve nope',
+  'job retry nope',
+])('`%s` does the same either way', async (line) => {
+  const [here, there] = await Promise.all([local(line), remote(line)]);
+  expect(here.stdout + here.stderr).not.toBe('');
+  expect(there).toEqual(here);
+});
+
+test('a refusal says what to do', async () => {
+  expect((await remote('operator list', 'reader')).stderr).toContain('error (forbidden): this needs the role admin');
+  expect((await remote('cert list', 'front')).stderr).toContain('admin.listen');
+  expect((await local('cert list --token-file token')).stderr).toContain('add --remote or --url');
+});
