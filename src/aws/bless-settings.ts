@@ -1,6 +1,15 @@
 // BLESS's bless_deploy.cfg and its `bless_…` variables.
 import type { Environment } from '../config/environment.ts';
-import { type IniSettings, type IniValue, iniFlag, iniList, iniSeconds, invalidSetting, parseIni } from './ini.ts';
+import {
+  type IniSettings,
+  type IniValue,
+  iniFlag,
+  iniList,
+  iniPattern,
+  iniSeconds,
+  invalidSetting,
+  parseIni,
+} from './ini.ts';
 import { noEffect, type Translation, type Translators, translate } from './translation.ts';
 
 export const BLESS_FILE = 'bless_deploy.cfg';
@@ -20,7 +29,8 @@ const translators: Translators = {
   bless_options_remote_usernames_validation: ({ text }) => ({
     'user.name_format': text === 'principal' || text === 'disabled' ? 'any' : text,
   }),
-  bless_options_remote_usernames_blacklist: ({ text }) => (text ? { 'user.deny_regex': fromPython(text) } : noEffect()),
+  bless_options_remote_usernames_blacklist: (value) =>
+    value.text ? { 'user.deny_regex': fromPython(iniPattern(value)) } : noEffect(),
   // BLESS gives this user a certificate that is never valid.
   bless_options_test_user: ({ text }) => (text ? { 'user.deny': [text] } : noEffect()),
   // bastion_user is only a note here, host names are always validated, and the kernel seeds the generator.

@@ -57,15 +57,23 @@ export function parseIni(bytes: Buffer, file: string, { continuations, lists }: 
   return settings;
 }
 
+const BARE = 'with no quotes, and no comment on its line';
+
 export function iniFlag(value: IniValue): boolean {
   if (/^(?:1|t|true|yes|on)$/i.test(value.text)) return true;
   if (/^(?:0|f|false|no|off)$/i.test(value.text)) return false;
-  throw invalidSetting(value, 'write true or false');
+  throw invalidSetting(value, `write true or false, ${BARE}`);
 }
 
 export function iniCount(value: IniValue): number {
   if (/^\d{1,9}$/.test(value.text)) return Number(value.text);
-  throw invalidSetting(value, 'write a whole number');
+  throw invalidSetting(value, `write a whole number, ${BARE}`);
+}
+
+/** Quotes and comments are part of a value. A pattern that held them would match no name, and so deny none. */
+export function iniPattern(value: IniValue): string {
+  if (!/^["']|\s[#;]/.test(value.text)) return value.text;
+  throw invalidSetting(value, `write the pattern ${BARE}`);
 }
 
 export function iniSeconds(value: IniValue): string {

@@ -82,7 +82,7 @@ function validate(written: TomlTable, sourceOf: (key: string) => string): SshSet
   for (const issue of error?.issues ?? []) {
     const path = ['ssh', ...issue.path.filter((step) => typeof step === 'string')];
     if (issue.code !== 'unrecognized_keys') complain(path, issue.message);
-    else for (const key of issue.keys) complain([...path, key], 'unknown key; see docs/ssh-policy.md for the keys');
+    else for (const key of issue.keys) complain([...path, key], 'unknown key; see docs/configuration.md for the keys');
   }
   if (ssh) for (const check of [checkSsh, checkLambda]) check(ssh, complain);
   if (ssh && mistakes.length === 0) return ssh;

@@ -1,4 +1,5 @@
 // The one decoder for signing requests, in BLESS's shapes and in GoBless's. Nothing in a body is trusted.
+import { LRUCache } from 'lru-cache';
 import { z } from 'zod';
 import { KeywardError } from '../errors.ts';
 import { SECOND } from './duration.ts';
@@ -64,7 +65,16 @@ export type GoBlessBody = z.input<typeof goBless>;
 
 const blessFields = [...Object.keys(blessUser.shape), 'hostnames'];
 
+const LONGEST_KEPT_BODY = 4096;
+
+/** A front and then the worker decode the same body, often in one process. */
+const recentBodies = new LRUCache<string, DecodedSshRequest>({ max: 256, memoMethod: (body) => decodeBody(body) });
+
 export function decodeSshRequest(body: string): DecodedSshRequest {
+  return body.length > LONGEST_KEPT_BODY ? decodeBody(body) : recentBodies.memo(body);
+}
+
+function decodeBody(body: string): DecodedSshRequest {
   let dialect: SshDialect = 'gobless';
   try {
     if (Buffer.byteLength(body) > MAX_SSH_BODY_BYTES) throw new KeywardError('json_invalid', 'the body is over 64 KiB');
