@@ -1,17 +1,18 @@
 import { KeywardError } from '../errors.ts';
 import { revocationReasonName } from '../formats/crl.ts';
 import { parseSerial } from '../formats/serial.ts';
+import { serialSpellings } from '../formats/serial-spellings.ts';
 import { timestamp } from '../formats/text.ts';
 import {
   type CertificateFilter,
   type CertificateSummary,
   certificatesWithSerial,
   findCertificate,
-  searchCertificates,
   statusOf,
 } from '../store/certificates.ts';
 import { ID_PATTERN } from '../store/ids.ts';
 import type { CertificateRow } from '../store/schema.ts';
+import { searchCertificates } from '../store/search/certificates.ts';
 import type { Session } from './session.ts';
 
 export type CertificateListing = ReturnType<typeof listingOf>;
@@ -44,9 +45,7 @@ export async function* listCertificates({ store, clock }: Session, filter: Certi
 
 export async function certificateBySerial({ store }: Session, text: string): Promise<CertificateRow> {
   const serial = parseSerial(text);
-  // sshd and ssh-keygen print a serial in decimal, and ours all have 19 digits.
-  const spellings = /^\d{19}$/.test(text) ? [BigInt(text).toString(16), serial] : [serial];
-  for (const spelling of spellings) {
+  for (const spelling of serialSpellings(text)) {
     const rows = (await certificatesWithSerial(store, { serial: spelling })).filter(({ concealed }) => concealed === 0);
     if (rows.length > 1)
       throw new KeywardError(

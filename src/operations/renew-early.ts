@@ -2,7 +2,8 @@ import { audit } from '../audit/audit.ts';
 import { KeywardError } from '../errors.ts';
 import { parseSerial } from '../formats/serial.ts';
 import { timestamp } from '../formats/text.ts';
-import { type CertificateFilter, moveRenewal, searchCertificates, statusOf } from '../store/certificates.ts';
+import { type CertificateFilter, moveRenewal, statusOf } from '../store/certificates.ts';
+import { searchCertificates } from '../store/search/certificates.ts';
 import { certificateBySerial } from './inventory.ts';
 import { profileNamed, type Session } from './session.ts';
 

@@ -7,9 +7,10 @@ import { quote } from '../formats/text.ts';
 import {
   type CertificateFilter,
   type CertificateSummary,
-  searchCertificates,
+ 
   statusOf,
 } from '../store/certificates.ts';
+import { searchCertificates } from '../store/search/certificates.ts';
 import { certificateBySerial, listingOf } from './inventory.ts';
 import { barKey, type Revocation, recordRevocation, revokeCertificate } from './revoke.ts';
 import type { Session } from './session.ts';

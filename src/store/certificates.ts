@@ -1,10 +1,15 @@
-import { sql } from 'kysely';
 import { type Refusal, refuse } from '../policy/refusal.ts';
 import type { CertificateRow, Protocol } from './schema.ts';
-import { change, insertInto, literal, members, paged, selectAdHoc, selectAll, selectOne } from './statement.ts';
-import type { Reader } from './store.ts';
+import type { Paging } from './search/walk.ts';
+import { change, insertInto, literal, members, selectAll, selectOne } from './statement.ts';
+import type { Reader, Transaction } from './store.ts';
 
-export const insertCertificate = insertInto('certificates');
+const insertRow = insertInto('certificates');
+const addToBacklog = insertInto('backlog');
+
+export async function insertCertificate(tx: Transaction, row: CertificateRow): Promise<void> {
+  await Promise.all([insertRow(tx, row), addToBacklog(tx, { change: 'issued', id: row.id, at: row.issuedAt })]);
+}
 
 export const findCertificate = selectOne((db, p: { id: string }) =>
   db.selectFrom('certificates').selectAll().where('id', '=', p.id),
@@ -59,13 +64,18 @@ export const moveRenewal = change(
       .where('id', 'in', members(p.ids, dialect)),
 );
 
-export const markRevoked = change((db, p: { id: string; now: number; reason: number }) =>
+const setRevoked = change((db, p: { id: string; now: number; reason: number }) =>
   db
     .updateTable('certificates')
     .set({ revokedAt: p.now, reason: p.reason, concealed: 0 })
     .where('id', '=', p.id)
     .where('revokedAt', 'is', null),
 );
+
+/** Returns false if it was revoked already. */
+export async function markRevoked(tx: Transaction, p: { id: string; now: number; reason: number }): Promise<boolean> {
+  return (await setRevoked(tx, p)) && addToBacklog(tx, { change: 'revoked', id: p.id, at: p.now });
+}
 
 export const setRevocationReason = change((db, p: { id: string; reason: number }) =>
   db.updateTable('certificates').set({ reason: p.reason }).where('id', '=', p.id).where('reason', '!=', p.reason),
@@ -108,17 +118,17 @@ export const certificateStatuses = ['valid', 'revoked', 'expired'] as const;
 export type CertificateStatus = (typeof certificateStatuses)[number];
 
 /** A certificate is good through the whole of its last second. */
-const expiredBefore = (now: number) => now - 999;
+export const expiredBefore = (now: number) => now - 999;
 
 export function statusOf(row: Pick<CertificateRow, 'revokedAt' | 'notAfter'>, now: number): CertificateStatus {
   if (row.revokedAt !== null) return 'revoked';
   return row.notAfter < expiredBefore(now) ? 'expired' : 'valid';
 }
 
-export interface CertificateFilter {
+export interface CertificateFilter extends Paging {
   /** A name or part of one, a serial, a fingerprint or a requester. */
   search?: string;
-  /** Any part of any name. */
+  /** Part of a name or of the subject: from the start of a word, or anywhere after a leading `*`. */
   name?: string;
   status?: CertificateStatus;
   profile?: string;
@@ -128,48 +138,11 @@ export interface CertificateFilter {
   keyHash?: string;
   expiresBefore?: number;
   expiresAfter?: number;
-  /** The id of the last row seen. */
-  after?: string;
-  pageSize?: number;
+  /** Those that became overdue for renewal in this time. */
+  overdue?: { from: number; until: number };
 }
 
 export type CertificateSummary = Omit<
   CertificateRow,
   'der' | 'seal' | 'concealed' | 'replacedBy' | 'renewFrom' | 'renewBy' | 'renewalUrl'
 >;
-
-/** Newest first, a page at a time. */
-export function searchCertificates(reader: Reader, filter: CertificateFilter, now: number) {
-  const { search, name, status, expiresBefore, expiresAfter, pageSize = 1000 } = filter;
-  return paged<CertificateSummary>((last) =>
-    selectAdHoc(reader, (db) => {
-      let query = db
-        .selectFrom('certificates')
-        .select(['id', 'serial', 'authorityId', 'protocol', 'profile', 'requester', 'template', 'names', 'keyHash'])
-        .select(['notBefore', 'notAfter', 'issuedAt', 'revokedAt', 'reason', 'subject'])
-        .where('concealed', '=', 0);
-      const after = last?.id ?? filter.after;
-      if (after !== undefined) query = query.where('id', '<', after);
-      if (expiresAfter !== undefined) query = query.where('notAfter', '>=', expiresAfter);
-      if (search !== undefined) {
-        query = query.where(
-          sql<boolean>`lower(names || ' ' || coalesce(subject, '') || ' ' || serial || ' ' || "keyHash" || ' ' || requester) like ${`%${search.toLowerCase().replace(/[%_!]/g, '!$&')}%`} escape '!'`,
-        );
-      }
-      for (const column of ['profile', 'requester', 'protocol', 'authorityId', 'keyHash'] as const) {
-        const value = filter[column];
-        if (value !== undefined) query = query.where(column, '=', value);
-      }
-      if (expiresBefore !== undefined) query = query.where('notAfter', '<', expiresBefore);
-      if (status) query = query.where('revokedAt', status === 'revoked' ? 'is not' : 'is', null);
-      if (status === 'valid') query = query.where('notAfter', '>=', expiredBefore(now));
-      if (status === 'expired') query = query.where('notAfter', '<', expiredBefore(now));
-      if (name !== undefined) {
-        query = query.where(
-          sql<boolean>`lower(names || ' ' || coalesce(subject, '')) like ${`%${name.toLowerCase().replace(/[%_!]/g, '!$&')}%`} escape '!'`,
-        );
-      }
-      return query.orderBy('id', 'desc').limit(pageSize);
-    }),
-  );
-}

@@ -4,7 +4,7 @@ import type { JobRow } from './schema.ts';
 import { change, changeReturning, insertInto, selectAll, selectOne } from './statement.ts';
 import type { Store, Transaction } from './store.ts';
 
-export const jobKinds = ['validate', 'issue', 'publish-crl', 'forward-revocation'] as const;
+export const jobKinds = ['validate', 'issue', 'publish-crl', 'forward-revocation', 'notify'] as const;
 export type JobKind = (typeof jobKinds)[number];
 
 export interface NewJob {

@@ -6,6 +6,7 @@ import { TryLater } from '../issuers/issuer.ts';
 import { finishJob, releaseJob } from '../store/jobs.ts';
 import type { JobRow } from '../store/schema.ts';
 import type { Job, JobHandler } from './jobs/job.ts';
+import { noticeFailedJob } from './notify/notices.ts';
 import type { Worker } from './worker.ts';
 
 const MAX_BACKOFF = 10 * SECOND;
@@ -57,10 +58,17 @@ async function retryOrFail(row: JobRow, handler: JobHandler, worker: Worker, cau
 
   const now = clock();
   const runAt =
-    now + Math.max(Math.min(MAX_BACKOFF, 250 * 2 ** row.attempts), cause instanceof TryLater ? cause.waitMs : 0);
+    now +
+    Math.max(
+      Math.min(handler.maxBackoff ?? MAX_BACKOFF, 250 * 2 ** row.attempts),
+      cause instanceof TryLater ? cause.waitMs : 0,
+    );
   await store.write(async (tx) => {
     if (!(await releaseJob(tx, { ...row, runAt, error, failedAt: failed ? now : null }))) return;
-    if (failed) await handler.giveUp?.(tx, row, worker);
+    if (failed) {
+      await handler.giveUp?.(tx, row, worker);
+      await noticeFailedJob(tx, worker, row, error);
+    }
     tx.signal('settled', row.id);
   });
 }

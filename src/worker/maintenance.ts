@@ -3,7 +3,9 @@ import { refuse } from '../policy/refusal.ts';
 import { crlStates } from '../store/authorities.ts';
 import { sweeps } from '../store/expiry.ts';
 import { enqueue, liveJobAbout } from '../store/jobs.ts';
+import { dropSettledMessages } from '../store/notices.ts';
 import { expireWaiting } from '../store/requests.ts';
+import { countRefusals, dropPastMinutes } from '../store/search/tallies.ts';
 import type { Transaction } from '../store/store.ts';
 import { isDue } from './crl.ts';
 import type { Worker } from './worker.ts';
@@ -14,6 +16,9 @@ export async function maintain(worker: Worker, stopping: AbortSignal): Promise<v
   await queueDueCrls(worker);
   for (const sweep of [
     (tx: Transaction) => expireUndecided(tx, worker.clock()),
+    (tx: Transaction) => countRefusals(tx, worker.clock()),
+    (tx: Transaction) => dropPastMinutes(tx, worker.clock()),
+    (tx: Transaction) => dropSettledMessages(tx, {}),
     ...sweeps(worker.config.retention, worker.clock()),
   ]) {
     // A batch per commit, so that a large backlog never holds up issuance.

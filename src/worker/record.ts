@@ -1,5 +1,7 @@
 // One transaction holds a request's outcome, its inventory row and its audit record. Until it commits, none exists.
 import { type AuditEvent, audit, refusalEvent } from '../audit/audit.ts';
+import { parseJson } from '../formats/json.ts';
+import { summarySchema } from '../policy/approval.ts';
 import { seal, statements } from '../seals/seals.ts';
 import { addAuthority } from '../store/authorities.ts';
 import { insertCertificate } from '../store/certificates.ts';
@@ -8,6 +10,7 @@ import { closeRequest, holdRequest } from '../store/requests.ts';
 import type { RequestRow } from '../store/schema.ts';
 import type { Transaction } from '../store/store.ts';
 import type { Case, Signed } from './cases/case.ts';
+import { notice } from './notify/notices.ts';
 import type { Outcome } from './pipeline.ts';
 import type { Worker } from './worker.ts';
 
@@ -28,6 +31,9 @@ export async function recordOutcome(
   let record: AuditEvent | undefined;
   if (result.kind === 'waiting' && (await holdRequest(tx, { id, summary: result.summary, heldAt: now }))) {
     record = { event: 'request_held', actor, profile, detail };
+    const { names, subject = null } = parseJson(summarySchema, result.summary, "the request's summary");
+    const item = { names: names.join(' '), subject, request: id, profile, protocol, requester: actor };
+    await notice(tx, worker, { kind: 'approval_waiting', items: [item] });
   } else if (
     result.kind === 'refused' &&
     (await closeRequest(tx, { id, status: 'refused', refusal: JSON.stringify(result) }))
@@ -80,6 +86,7 @@ async function recordCertificate(
       seal: seal(worker.sealKeys.worker, statements.certificate({ id, protocol, profile, requester, der })),
       der,
     }),
+    // At `issuedAt` exactly: that is how a search finds it.
     audit(tx, now, record),
   ]);
   return record;

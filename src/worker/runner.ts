@@ -11,18 +11,22 @@ import type { JobRow } from '../store/schema.ts';
 import { ANY_KEY } from '../store/signals.ts';
 import { recordHeartbeat, removeWorker } from '../store/workers.ts';
 import { attemptJob } from './attempt.ts';
+import { announce, indexIssued } from './catch-up.ts';
 import { forwardRevocationJob } from './jobs/forward-revocation.ts';
 import { issueJob } from './jobs/issue.ts';
 import type { JobHandler } from './jobs/job.ts';
+import { notifyJob } from './jobs/notify.ts';
 import { publishCrlJob } from './jobs/publish-crl.ts';
 import { validateJob } from './jobs/validate.ts';
 import { maintain } from './maintenance.ts';
+import { noticeExpiringAuthorities, noticeOverdueCertificates } from './notify/expiries.ts';
 import type { Worker } from './worker.ts';
 
 const handlers = new Map<string, JobHandler>(
   Object.entries({
     validate: validateJob,
     issue: issueJob,
+    notify: notifyJob,
     'publish-crl': publishCrlJob,
     'forward-revocation': forwardRevocationJob,
   } satisfies Record<JobKind, JobHandler>),
@@ -33,6 +37,8 @@ const unknownJob: JobHandler = {
   maxAttempts: 1,
   run: () => Promise.reject(new Error('this release has no such kind of job')),
 };
+
+const CATCH_UP_MS = SECOND;
 
 interface Lane {
   name: string;
@@ -132,11 +138,16 @@ export async function startRunner(first: Worker): Promise<Runner> {
   const stopListening = store.listen('queued', ANY_KEY, (lane) => (lane === undefined ? track(poll()) : wake(lane)));
   const beating = repeat(beatMs, heartbeat, report);
   const polling = repeat(() => worker.config.jobs.poll_interval_ms, poll, report);
-  const maintaining = repeat(
-    () => Math.min(MINUTE, worker.config.crl.lifetime / 10),
-    () => maintain(worker, abort.signal),
-    report,
-  );
+  const maintenanceMs = () => Math.min(MINUTE, worker.config.crl.lifetime / 10);
+  const chore = (restMs: () => number, task: typeof maintain) =>
+    repeat(restMs, () => task(worker, abort.signal), report);
+  const chores = [
+    chore(maintenanceMs, maintain),
+    chore(maintenanceMs, noticeOverdueCertificates),
+    chore(maintenanceMs, noticeExpiringAuthorities),
+    chore(() => CATCH_UP_MS, indexIssued),
+    chore(() => CATCH_UP_MS, announce),
+  ];
   track(poll());
 
   return {
@@ -152,7 +163,7 @@ export async function startRunner(first: Worker): Promise<Runner> {
       await polling.stop();
       while (tasks.size > 0) await Promise.all(tasks);
       abort.abort();
-      await Promise.all([beating.stop(), maintaining.stop()]);
+      await Promise.all([beating.stop(), ...chores.map((each) => each.stop())]);
       await store.write((tx) => removeWorker(tx, { id })).catch(report);
       await worker.close();
     },

@@ -14,6 +14,8 @@ export interface JobHandler {
   /** How many run at once in one lane of one worker. */
   concurrency: number;
   maxAttempts: number;
+  /** The longest wait between two attempts, if not the usual ten seconds. */
+  maxBackoff?: number;
   run(job: Job, worker: Worker): Promise<void>;
   /** Tells whoever waits for the job, in the transaction that marks it failed. */
   giveUp?(tx: Transaction, job: JobRow, worker: Worker): Promise<void>;

@@ -1,0 +1,85 @@
+// Nothing happens when a certificate nears its end, so the worker has to look.
+import { DAY, MINUTE } from '../../formats/duration.ts';
+import { timestamp } from '../../formats/text.ts';
+import { formatDn } from '../../formats/x509-name.ts';
+import { expiryWarning } from '../../issuer-info/expiry.ts';
+import { createIssuerInfo } from '../../issuer-info/issuer-info.ts';
+import type { CertificateSummary } from '../../store/certificates.ts';
+import { moveMark, readMark } from '../../store/marks.ts';
+import { searchCertificates } from '../../store/search/certificates.ts';
+import { startOf } from '../../store/search/tallies.ts';
+import { considerate } from '../../store/search/walk.ts';
+import type { Reader } from '../../store/store.ts';
+import type { Worker } from '../worker.ts';
+import { channelsFor, type Item, MOST_ITEMS, notice } from './notices.ts';
+
+const CERTIFICATES_MARK = 'overdue certificates reported';
+/** After its first warning, a CA is reported again as each of these is all that it has left. */
+const CA_REMINDERS = [90 * DAY, 30 * DAY, 7 * DAY, DAY, 0];
+
+export function aboutCertificate(
+  row: Pick<CertificateSummary, 'names' | 'subject' | 'serial' | 'profile' | 'requester' | 'notAfter'>,
+): Item {
+  const { names, subject, serial, profile, requester, notAfter } = row;
+  return { names, subject, serial, profile, requester, not_after: timestamp(notAfter) };
+}
+
+export async function noticeOverdueCertificates(worker: Worker, stopping: AbortSignal): Promise<void> {
+  const { store, config, clock } = worker;
+  if (channelsFor(config.notifications, 'certificate_expiring').length === 0) return;
+  const now = clock();
+  const [from, until] = [await readMark(store, CERTIFICATES_MARK), startOf(MINUTE, now)];
+  if (from >= until) return;
+  const reader = considerate(store);
+  const items: Item[] = [];
+  let count = 0;
+  for await (const rows of searchCertificates(reader, { status: 'valid', overdue: { from, until } }, now)) {
+    for (const row of rows) {
+      if (stopping.aborted) return;
+      if (!(await isReplaced(reader, row, now)) && ++count <= MOST_ITEMS) items.push(aboutCertificate(row));
+    }
+  }
+  await store.write(async (tx) => {
+    if (await moveMark(tx, { name: CERTIFICATES_MARK, from, to: until }))
+      await notice(tx, worker, { kind: 'certificate_expiring', items, count });
+  });
+}
+
+const holdersOf = ({ names, subject }: CertificateSummary) => (names === '' ? [subject ?? ''] : names.split(' '));
+
+/** A client's certificate does not replace a server's, nor an SSH host's a web server's. */
+const servesAs = (row: CertificateSummary, old: CertificateSummary) =>
+  row.protocol !== 'service' && (row.protocol === 'ssh') === (old.protocol === 'ssh') && row.template === old.template;
+
+/** Each of its names must be in some valid certificate that lasts longer. */
+async function isReplaced(reader: Reader, old: CertificateSummary, now: number): Promise<boolean> {
+  const missing = new Set(holdersOf(old));
+  for (const name of missing) {
+    const filter = { name: name.slice(0, 256), status: 'valid', expiresAfter: old.notAfter + 1, pageSize: 1 } as const;
+    for await (const rows of searchCertificates(reader, filter, now)) {
+      const successors = rows.filter((row) => servesAs(row, old));
+      for (const covered of successors.flatMap(holdersOf)) missing.delete(covered);
+      if (!missing.has(name)) break;
+    }
+    if (missing.has(name)) return false;
+  }
+  return true;
+}
+
+export async function noticeExpiringAuthorities(worker: Worker): Promise<void> {
+  const { store, config, clock } = worker;
+  if (channelsFor(config.notifications, 'ca_expiring').length === 0) return;
+  const now = clock();
+  for (const authority of await createIssuerInfo(store, clock).all()) {
+    const warning = expiryWarning(authority, now);
+    if (!warning) continue;
+    const { notAfter, subject } = authority.certificate;
+    const name = `ca ${authority.id} reported`;
+    const from = await readMark(store, name);
+    if (from > 0 && !CA_REMINDERS.some((left) => from < notAfter - left && notAfter - left <= now)) continue;
+    const item = { subject: formatDn(subject), id: authority.id, not_after: timestamp(notAfter), warning };
+    await store.write(async (tx) => {
+      if (await moveMark(tx, { name, from, to: now })) await notice(tx, worker, { kind: 'ca_expiring', items: [item] });
+    });
+  }
+}

@@ -1,0 +1,51 @@
+import type { NoticeKind } from '../../config/notification-schema.ts';
+import { printable, timestamp } from '../../formats/text.ts';
+import { timeOfId } from '../../store/ids.ts';
+import type { NoticeRow } from '../../store/tables/notifications.ts';
+import { type Item, itemsOf } from './notices.ts';
+
+const wording: Record<NoticeKind, { one: string; many: string; next: string }> = {
+  approval_waiting: {
+    one: 'request is waiting for approval',
+    many: 'requests are waiting for approval',
+    next: 'request list',
+  },
+  certificate_expiring: {
+    one: 'certificate expires soon and has no replacement',
+    many: 'certificates expire soon and have no replacement',
+    next: 'cert list --expiring 30d',
+  },
+  certificate_revoked: {
+    one: 'certificate was revoked',
+    many: 'certificates were revoked',
+    next: 'cert list --status revoked',
+  },
+  job_failed: { one: 'job failed for good', many: 'jobs failed for good', next: 'job list' },
+  ca_expiring: { one: 'CA is near its expiry', many: 'CAs are near their expiry', next: 'ca show' },
+};
+
+export type Message = ReturnType<typeof messageOfRow>;
+
+/** What a webhook and a script receive. The title holds nothing that a requester chose. */
+export function messageOfRow(row: NoticeRow, caUrl: string) {
+  const { id, kind, count } = row;
+  const { one, many, next } = wording[kind];
+  const items = itemsOf(row);
+  const more = count > items.length ? [`… and ${count - items.length} more.`] : [];
+  return {
+    id,
+    event: kind,
+    time: timestamp(timeOfId(id)),
+    ca: caUrl,
+    count,
+    items,
+    title: `Keyward at ${new URL(caUrl).host}: ${count} ${count === 1 ? one : many}`,
+    text: [...items.map(describe), ...more, `See: keyward ${next}`].join('\n\n'),
+  };
+}
+
+function describe(item: Item): string {
+  return Object.entries(item)
+    .flatMap(([name, value]) => (value ? printable(`${name}: ${value}`) : []))
+    .join('\n');
+}
