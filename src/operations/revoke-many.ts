@@ -4,12 +4,7 @@ import { KeywardError } from '../errors.ts';
 import { keyHash } from '../formats/keys.ts';
 import { type SshPublicKey, sshFingerprint } from '../formats/ssh-public-key.ts';
 import { quote } from '../formats/text.ts';
-import {
-  type CertificateFilter,
-  type CertificateSummary,
- 
-  statusOf,
-} from '../store/certificates.ts';
+import { type CertificateFilter, type CertificateSummary, statusOf } from '../store/certificates.ts';
 import { searchCertificates } from '../store/search/certificates.ts';
 import { certificateBySerial, listingOf } from './inventory.ts';
 import { barKey, type Revocation, recordRevocation, revokeCertificate } from './revoke.ts';

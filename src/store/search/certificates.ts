@@ -44,7 +44,7 @@ export async function* searchCertificates(
   now: number,
 ): AsyncGenerator<CertificateSummary[]> {
   const reader = considerate(store);
-  const index = await openIndex(reader, 'certificates', NEWEST_FIRST);
+  const index = await openIndex(reader, 'certificates', NEWEST_FIRST, filter.protocol);
   const conditions = [...byFields(index, filter), ...byLife(reader, index, filter, now)];
   const [name, search] = [typed(filter.name), typed(filter.search)];
   if (name) conditions.unshift(byName(index, name));

@@ -1,9 +1,11 @@
 import { sql } from 'kysely';
 import { timeOfId } from '../ids.ts';
+import type { Protocol } from '../schema.ts';
 import { literal, selectAll, selectOne } from '../statement.ts';
 import type { Reader } from '../store.ts';
 import { among, anyOf, type Cursor, type Direction, END_OF_TIME, type Span, spanOf } from './spans.ts';
 import type { TermRange } from './terms.ts';
+import { allSegments } from './write-index.ts';
 
 const ENTRIES_AT_ONCE = 256;
 
@@ -17,10 +19,6 @@ const earliestAfter = selectOne((db, p: { id: string }) =>
     .select((eb) => eb.fn.min<number | null>('at').as('at'))
     .where('change', '=', 'issued')
     .where('id', '>', p.id),
-);
-
-const allSegments = selectAll((db, _: object) =>
-  db.selectFrom('segments').select(['id', 'oldest', 'newest']).orderBy('id'),
 );
 
 /** `segments` is a list of numbers, separated by commas. */
@@ -55,20 +53,32 @@ export type Index = (terms: TermRange) => Cursor;
  * Says where rows with a term may be, counting every row that is not indexed yet. The backlog is read first, so a
  * row that the worker moves meanwhile is seen twice rather than never.
  */
-export async function openIndex(reader: Reader, table: 'certificates' | 'audit', direction: Direction): Promise<Index> {
+export async function openIndex(
+  reader: Reader,
+  table: 'certificates' | 'audit',
+  direction: Direction,
+  only?: Protocol,
+): Promise<Index> {
   const backlog = await oldestBacklog(reader, {});
   const times = backlog.map(({ id, at }) => (table === 'audit' ? at : timeOfId(id)));
   const cut = backlog[ENTRIES_AT_ONCE - 1];
   const rest = cut && (table === 'audit' ? (await earliestAfter(reader, cut))?.at : timeOfId(cut.id));
   const segments = await allSegments(reader, {});
 
-  const indexedUntil = segments.at(-1)?.newest ?? 0;
+  const indexedUntil = Math.max(0, ...segments.map(({ newest }) => newest));
   const late = times.filter((time) => time < indexedUntil).map((time) => spanOf(direction, time));
   const tailFrom = Math.min(rest ?? END_OF_TIME, ...times.filter((time) => time >= indexedUntil));
   const unindexed = tailFrom === END_OF_TIME ? late : [...late, spanOf(direction, tailFrom, END_OF_TIME)];
-  const ordered = segments.map(({ id, oldest, newest }) => ({ id, ...spanOf(direction, oldest, newest) }));
+  const ordered = segments.map(({ id, protocol, oldest, newest }) => ({
+    id,
+    protocol,
+    ...spanOf(direction, oldest, newest),
+  }));
   if (direction === -1) ordered.reverse();
-  return (terms) => anyOf([among(unindexed), alongTerms(reader, direction, ordered, terms)]);
+  const chains = [...new Set(only ? [only] : ordered.map(({ protocol }) => protocol))].map((wanted) =>
+    ordered.filter(({ protocol }) => protocol === wanted),
+  );
+  return (terms) => anyOf([among(unindexed), ...chains.map((chain) => alongTerms(reader, direction, chain, terms))]);
 }
 
 /** Segments overlap where commits came out of order, so a span is given only once no unread one can precede it. */

@@ -2,7 +2,7 @@
 // Terms are printable ASCII. Those of names start with a letter or a digit, and every other kind with its own sign.
 import { hash } from 'node:crypto';
 import { DAY, MINUTE } from '../../formats/duration.ts';
-import { parseSshCertificate } from '../../formats/ssh-certificate.ts';
+import { certifiedKeyBlob } from '../../formats/ssh-certified-key.ts';
 import { fingerprint } from '../../formats/x509.ts';
 import type { CertificateRow } from '../schema.ts';
 
@@ -51,7 +51,7 @@ export function namesOf({ names, subject }: Pick<CertificateRow, 'names' | 'subj
 /** The SHA-256, in hex, of the certificate and, for SSH, of its key as OpenSSH encodes it. */
 export function digestsOf({ protocol, der }: Pick<CertificateRow, 'protocol' | 'der'>): string[] {
   if (protocol !== 'ssh') return [fingerprint(der)];
-  return [fingerprint(der), hash('sha256', parseSshCertificate(der).publicKey.blob, 'hex')];
+  return [fingerprint(der), hash('sha256', certifiedKeyBlob(der), 'hex')];
 }
 
 /**

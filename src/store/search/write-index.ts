@@ -1,10 +1,10 @@
-// The index is cut into segments, and only the newest is written to. So a batch dirties the same few pages whether
-// the inventory holds a thousand certificates or ten million, and a look-up costs one descent per segment.
+// The index is cut into segments, and only each protocol's newest is written to. So a batch dirties the same few
+// pages whether the inventory holds a thousand certificates or ten million, and a look-up costs one descent per segment.
 import { sql } from 'kysely';
 import { SECOND } from '../../formats/duration.ts';
 import { timeOfId } from '../ids.ts';
-import type { Tables } from '../schema.ts';
-import { change, selectOne } from '../statement.ts';
+import type { Protocol, Tables } from '../schema.ts';
+import { change, selectAll } from '../statement.ts';
 import type { Transaction } from '../store.ts';
 import { END_OF_TIME } from './spans.ts';
 import { type Indexable, term, termsOf } from './terms.ts';
@@ -17,9 +17,14 @@ const NEAR_ROWS = 8;
 
 type Entry = [term: string, time: number, length: number];
 
-const newestSegment = selectOne((db, _: object) =>
-  db.selectFrom('segments').selectAll().orderBy('id', 'desc').limit(1),
-);
+/** One row, as the index sees it. */
+interface Indexed {
+  protocol: Protocol;
+  time: number;
+  terms: string[];
+}
+
+export const allSegments = selectAll((db, _: object) => db.selectFrom('segments').selectAll().orderBy('id'));
 
 const saveSegment = change((db, p: Tables['segments']) =>
   db
@@ -33,47 +38,55 @@ const insertEntries = change((db, p: { segment: number; entries: string }, diale
     .insertInto('terms')
     .columns(['segment', 'term', 'time', 'length'])
     .expression(
-      // Without the `where`, SQLite would read `on conflict` as the start of a join.
+      // In order, so that each page of the segment is visited once.
       sql`select ${p.segment}, value ->> 0, cast(value ->> 1 as bigint), cast(value ->> 2 as bigint) from ${
         dialect === 'sqlite' ? sql`jsonb_each(${p.entries})` : sql`jsonb_array_elements(${p.entries}::jsonb)`
-      } where true`,
+      } order by 2`,
     )
     .onConflict((on) => on.doNothing()),
 );
 
 /** Indexes as many of the rows as make one batch, and returns those. The caller must hold the indexer's turn. */
 export async function indexCertificates<Row extends Indexable>(tx: Transaction, rows: Row[]): Promise<Row[]> {
-  const certificates = [];
+  const certificates: Indexed[] = [];
   let count = 0;
   for (const row of rows) {
     const terms = termsOf(row);
-    certificates.push({ time: timeOfId(row.id), terms });
+    certificates.push({ protocol: row.protocol, time: timeOfId(row.id), terms });
     count += terms.length;
     if (count > BATCH_TERMS) break;
   }
   const taken = rows.slice(0, certificates.length);
-  const records = taken.map(({ issuedAt, requester }) => ({ time: issuedAt, terms: [term.actor(requester)] }));
+  const records = taken.map(({ protocol, issuedAt, requester }) => ({
+    protocol,
+    time: issuedAt,
+    terms: [term.actor(requester)],
+  }));
 
-  const last = await newestSegment(tx, {});
-  const fresh = { id: (last?.id ?? 0) + 1, size: 0, oldest: END_OF_TIME, newest: 0 };
-  const segment = last && last.size < SEGMENT_TERMS ? last : fresh;
-  const entries = [certificates, records].flatMap((batch) => entriesOf(batch, (last?.newest ?? 0) - SECOND));
-  const times = [...certificates, ...records].map(({ time }) => time);
-  await insertEntries(tx, { segment: segment.id, entries: JSON.stringify(entries) });
-  await saveSegment(tx, {
-    id: segment.id,
-    size: segment.size + entries.length,
-    oldest: Math.min(segment.oldest, ...times),
-    newest: Math.max(segment.newest, ...times),
-  });
+  const segments = await allSegments(tx, {});
+  const lateBefore = Math.max(0, ...segments.map(({ newest }) => newest)) - SECOND;
+  let lastId = segments.at(-1)?.id ?? 0;
+  for (const protocol of new Set(taken.map((row) => row.protocol))) {
+    const open = segments.findLast((segment) => segment.protocol === protocol && segment.size < SEGMENT_TERMS);
+    const segment = open ?? { id: ++lastId, protocol, size: 0, oldest: END_OF_TIME, newest: 0 };
+    const entries = [certificates, records].flatMap((batch) => entriesOf(batch, protocol, lateBefore));
+    segment.size += entries.length;
+    for (const [, time, length] of entries) {
+      segment.oldest = Math.min(segment.oldest, time);
+      segment.newest = Math.max(segment.newest, time + length);
+    }
+    await insertEntries(tx, { segment: segment.id, entries: JSON.stringify(entries) });
+    await saveSegment(tx, segment);
+  }
   return taken;
 }
 
 /** A row from before `lateBefore` lies among any number of others, so no entry is stretched from it. */
-function entriesOf(batch: { time: number; terms: string[] }[], lateBefore: number): Entry[] {
+function entriesOf(batch: Indexed[], wanted: Protocol, lateBefore: number): Entry[] {
   const entries: Entry[] = [];
   const open = new Map<string, { entry: Entry; rank: number }>();
-  for (const [rank, { time, terms }] of batch.toSorted((a, b) => a.time - b.time).entries()) {
+  for (const [rank, { protocol, time, terms }] of batch.toSorted((a, b) => a.time - b.time).entries()) {
+    if (protocol !== wanted) continue;
     for (const each of terms) {
       const found = open.get(each);
       if (found && rank - found.rank <= NEAR_ROWS && found.entry[1] >= Math.min(lateBefore, time)) {

@@ -1,3 +1,4 @@
+import type { Protocol } from '../schema.ts';
 import type { Migration } from '../spelling.ts';
 
 /** An issuance or a revocation that the worker has yet to index and count. */
@@ -12,7 +13,7 @@ export interface SearchTables {
   backlog: BacklogRow;
   /** Some row whose id was made from `time` to `time + length` has the term. */
   terms: { segment: number; term: string; time: number; length: number };
-  segments: { id: number; size: number; oldest: number; newest: number };
+  segments: { id: number; protocol: Protocol; size: number; oldest: number; newest: number };
   tallies: { kind: 'issued' | 'refused' | 'revoked' | 'expiry_day' | 'expiry_minute'; time: number; count: number };
   /** How far each of the worker's recurring tasks has got. */
   marks: { name: string; time: number };
@@ -24,7 +25,8 @@ export const searchTables: Migration = ({ key, int, clustered }) => [
      ${clustered}`,
   `create table terms (segment ${int} not null, term ${key} not null, time ${int} not null, length ${int} not null,
      primary key (segment, term, time, length)) ${clustered}`,
-  `create table segments (id ${int} primary key, size ${int} not null, oldest ${int} not null, newest ${int} not null)`,
+  `create table segments (id ${int} primary key, protocol text not null, size ${int} not null,
+     oldest ${int} not null, newest ${int} not null)`,
   `create table tallies (kind ${key} not null, time ${int} not null, count ${int} not null, primary key (kind, time))
      ${clustered}`,
   `create table marks (name ${key} primary key, time ${int} not null) ${clustered}`,

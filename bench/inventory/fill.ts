@@ -1,0 +1,107 @@
+// An inventory far larger than a run could issue: rows by bulk SQL, and their index by the worker's own code.
+import { hash } from 'node:crypto';
+import { DAY, HOUR } from '../../src/formats/duration.ts';
+import { generateKey } from '../../src/formats/keys.ts';
+import { idAt } from '../../src/store/ids.ts';
+import { absorbBatch } from '../../src/store/search/backlog.ts';
+import { countRefusals } from '../../src/store/search/tallies.ts';
+import type { Store, Transaction } from '../../src/store/store.ts';
+import { certify, leafContent } from '../../test/formats/fixtures.ts';
+import { issue, newKey, signerOf } from '../../test/ssh/fixtures.ts';
+
+const BATCH = 5000;
+const HISTORY = 180 * DAY;
+
+export interface Stock {
+  size: number;
+  now: number;
+  authorities: { x509: string; ssh: string };
+}
+
+/**
+ * The same row for the same number, spread over half a year. Every other one is for SSH, and every name is new. The
+ * oldest alone has its requester and profile.
+ */
+export function nthRow(n: number, { size, now, authorities }: Stock) {
+  const random = hash('sha256', String(n), 'hex');
+  const time = now - HISTORY + Math.floor((n * HISTORY) / size);
+  const ssh = n % 2 === 1;
+  return {
+    id: idAt(time) + random.slice(0, 20),
+    serial: ssh ? `4${random.slice(20, 35)}` : `4${idAt(time).slice(1)}${random.slice(20, 44)}`,
+    authorityId: ssh ? authorities.ssh : authorities.x509,
+    protocol: ssh ? 'ssh' : 'acme',
+    profile: n === 0 ? 'legacy' : 'default',
+    requester: n === 0 ? 'operator:first' : `${ssh ? 'token' : 'acme'}:${n % 200}`,
+    template: ssh ? 'user' : 'server',
+    names: ssh ? `user${n % 500}` : `web-${random.slice(44, 54)}.zone${n % 20}.test`,
+    keyHash: random,
+    issuedAt: time,
+    notAfter: time + (ssh ? 16 * HOUR : 90 * DAY),
+  };
+}
+
+const run = (tx: Transaction, text: string, ...values: unknown[]) =>
+  tx.change({ text: tx.dialect === 'sqlite' ? text.replace(/\$\d/g, '?') : text, values });
+
+/** Certificates have a real size and differ in a few bytes. Their signatures are not valid. */
+export async function fill(store: Store, stock: Stock): Promise<void> {
+  const x509 = certify(leafContent());
+  const request = { type: 'user' as const, publicKey: newKey(), principals: ['user'] };
+  const { blob } = (await issue(signerOf(generateKey('ed25519')), request)).certificate;
+  const [elements, bytes] =
+    store.dialect === 'sqlite'
+      ? ['jsonb_each($3)', "unhex(iif(value ->> 3 = 'ssh', $1, $2) || (value ->> 8))"]
+      : [
+          'jsonb_array_elements($3::jsonb)',
+          "decode(case value ->> 3 when 'ssh' then $1 else $2 end || (value ->> 8), 'hex')",
+        ];
+  const starts = [blob, x509].map((der) => der.subarray(0, -32).toString('hex'));
+  const text = Array.from({ length: 9 }, (_, column) => `value ->> ${column}`).join();
+  const times = [9, 9, 10].map((column) => `cast(value ->> ${column} as bigint)`).join();
+
+  for (let first = 0; first < stock.size; first += BATCH) {
+    const rows = Array.from({ length: Math.min(BATCH, stock.size - first) }, (_, n) => nthRow(first + n, stock));
+    const batch = `from certificates where id between '${rows[0]?.id}' and '${rows.at(-1)?.id}' and seal = ''`;
+    await store.write(async (tx) => {
+      await run(
+        tx,
+        `insert into certificates (id, serial, "authorityId", protocol, profile, requester, template, names, "keyHash",
+           "issuedAt", "notBefore", "notAfter", concealed, seal, der) select ${text}, ${times}, 0, '', ${bytes} from ${elements}`,
+        ...starts,
+        JSON.stringify(rows.map(Object.values)),
+      );
+      await run(tx, `insert into backlog select 'issued', id, "issuedAt" ${batch}`);
+      const record = 'insert into audit (id, at, event, actor, profile, serial, detail) select';
+      const detail = `'{"names":["' || names || '"],"key":"' || "keyHash" || '","ca":"' || "authorityId" || '"}'`;
+      await run(tx, `${record} id, "issuedAt", 'certificate_issued', requester, profile, serial, ${detail} ${batch}`);
+      await run(
+        tx,
+        `${record} substr(id, 1, 12) || substr("keyHash", 45), "issuedAt", 'request_refused', requester, profile, null, '{}'
+         ${batch} and "keyHash" like '0%'`,
+      );
+    });
+  }
+}
+
+/** Revokes the newest certificates of one authority, and lets them live on so that they stay on its list. */
+export function revokeInBulk(store: Store, authorityId: string, count: number, now: number): Promise<void> {
+  const chosen = `select id from certificates where "authorityId" = '${authorityId}' and seal = '' and "revokedAt" is null
+    order by id desc limit ${count}`;
+  return store.write(async (tx) => {
+    await run(
+      tx,
+      `update certificates set "revokedAt" = ${now}, reason = 4, "notAfter" = ${now + DAY} where id in (${chosen})`,
+    );
+  });
+}
+
+/** Returns the CPU time that this process spent on it, in milliseconds. */
+export async function indexAll(store: Store, now: number): Promise<number> {
+  const before = process.cpuUsage();
+  while ((await store.write((tx) => absorbBatch(tx, 'issued'))).length > 0);
+  const { user, system } = process.cpuUsage(before);
+  while (await store.write((tx) => countRefusals(tx, now)));
+  if (store.dialect === 'postgres') await store.select({ text: 'vacuum analyze', values: [] });
+  return (user + system) / 1000;
+}
