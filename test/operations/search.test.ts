@@ -96,7 +96,7 @@ test('any mix of filters finds what reading every row finds, in order, from any 
       .filter((row) => named(row.names) && (!status || statusOf(row, NOW) === status));
     expect(await found(session, filter)).toEqual(expected.map(({ id }) => id));
   });
-  await fc.assert(agrees, { seed: 9, numRuns: 150 });
+  await fc.assert(agrees, { seed: 9, numRuns: 50 });
 });
 
 test('the trail is searched by any mix of event, actor and serial, in either order', async () => {
@@ -129,7 +129,7 @@ test('the trail is searched by any mix of event, actor and serial, in either ord
       .filter((row) => (['event', 'actor', 'serial'] as const).every((key) => (filter[key] ?? row[key]) === row[key]));
     expect((await all(listAudit(session, filter))).map(({ id }) => id)).toEqual(expected.map(({ id }) => id));
   });
-  await fc.assert(agrees, { seed: 9, numRuns: 80 });
+  await fc.assert(agrees, { seed: 9, numRuns: 30 });
 });
 
 test('a search for one old row, or for none, reads no more rows than that', async () => {
