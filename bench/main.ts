@@ -8,10 +8,19 @@ import { describeMachine, type Result, renderResults } from './report.ts';
 import type { Target, Workload } from './workload.ts';
 import { acmeOrder } from './workloads/acme-order.ts';
 import { ariLookup } from './workloads/ari.ts';
+import { bulkWork, largeInventory } from './workloads/inventory.ts';
 import { ocspQuery, ordersUnderOcspFlood } from './workloads/ocsp.ts';
 import { sshCertificate } from './workloads/ssh.ts';
 
-const WORKLOADS: Workload[] = [acmeOrder, sshCertificate, ocspQuery, ariLookup, ordersUnderOcspFlood];
+const WORKLOADS: Workload[] = [
+  acmeOrder,
+  sshCertificate,
+  ocspQuery,
+  ariLookup,
+  ordersUnderOcspFlood,
+  largeInventory,
+  bulkWork,
+];
 
 /** One client alone is too little load to bring a server's JIT compiler and pools to their steady state. */
 const FIRST_WARMUP_CLIENTS = 16;

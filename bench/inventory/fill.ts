@@ -96,12 +96,8 @@ export function revokeInBulk(store: Store, authorityId: string, count: number, n
   });
 }
 
-/** Returns the CPU time that this process spent on it, in milliseconds. */
-export async function indexAll(store: Store, now: number): Promise<number> {
-  const before = process.cpuUsage();
+export async function indexAll(store: Store, now: number): Promise<void> {
   while ((await store.write((tx) => absorbBatch(tx, 'issued'))).length > 0);
-  const { user, system } = process.cpuUsage(before);
   while (await store.write((tx) => countRefusals(tx, now)));
   if (store.dialect === 'postgres') await store.select({ text: 'vacuum analyze', values: [] });
-  return (user + system) / 1000;
 }

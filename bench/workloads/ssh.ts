@@ -3,7 +3,7 @@ import { isSshSignedBy, readSshCertificate } from '../../src/formats/ssh-certifi
 import { formatSshLine, readSshPublicKey } from '../../src/formats/ssh-public-key.ts';
 import { newKey } from '../../test/ssh/fixtures.ts';
 import { httpsConnection } from '../https-connection.ts';
-import { type Deployment, startKeyward } from '../servers/keyward.ts';
+import { type Deployment, type KeywardServer, startKeyward } from '../servers/keyward.ts';
 import { startVaultSsh } from '../servers/vault-ssh.ts';
 import type { Load, Server, Site, Target, Workload } from '../workload.ts';
 
@@ -30,7 +30,7 @@ export const sshCertificate: Workload = {
   },
 };
 
-async function startKeywardSsh(site: Site, deployment?: Deployment): Promise<SshServer> {
+export async function startKeywardSsh(site: Site, deployment?: Deployment): Promise<SshServer & KeywardServer> {
   const keyward = await startKeyward(site, deployment);
   const created = await keyward.run(`credential create --kind token --name bench --ssh-user ${USER} --json`.split(' '));
   return {
@@ -43,7 +43,7 @@ async function startKeywardSsh(site: Site, deployment?: Deployment): Promise<Ssh
   };
 }
 
-function signedBy(start: (site: Site) => Promise<SshServer>): Target {
+export function signedBy(start: (site: Site) => Promise<SshServer>): Target {
   return async (site) => {
     const server = await start(site);
     return { server, connect: async (clients) => connect(site, server, clients) };
