@@ -6,7 +6,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-debian_packages=(certbot lego uacme dehydrated pebble openssl postgresql curl softhsm2 opensc openssh-client openssh-server knot)
+debian_packages=(certbot lego uacme dehydrated pebble openssl postgresql curl softhsm2 opensc openssh-client openssh-server knot nginx)
 conda_packages=(caddy=2.11 moto=5.1 cfn-lint=0.71)
 
 fail() {

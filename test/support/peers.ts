@@ -13,6 +13,8 @@ export type Peer =
   | 'initdb'
   | 'knotd'
   | 'lego'
+  | 'nginx'
+  | 'script'
   | 'openssl'
   | 'pebble'
   | 'postgres'
