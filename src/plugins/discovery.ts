@@ -1,4 +1,4 @@
-import { accessSync, constants, readdirSync, statSync } from 'node:fs';
+import { accessSync, constants, readdirSync, realpathSync, statSync } from 'node:fs';
 import { basename, join, resolve } from 'node:path';
 import { quote } from '../formats/text.ts';
 import { searchPath } from './environment.ts';
@@ -10,14 +10,19 @@ const PREFIXES = ['keyward-', 'restish-'];
 export interface Search {
   /** The plugin folder, as an absolute path. It need not exist. */
   folder: string;
+  /** The paths of the plugins in our own package, by name. */
+  shipped?: Map<string, string>;
   signal?: AbortSignal;
 }
 
 /**
  * A name with a slash is a path, which starts from `base`. Any other is looked for as a file in the plugin folder,
- * then in the manifests there, then as a file on PATH.
+ * then in the manifests there, then among the shipped plugins, then as a file on PATH.
  */
-export async function findPlugin(name: string, { folder, base, signal }: Search & { base: string }): Promise<Manifest> {
+export async function findPlugin(
+  name: string,
+  { folder, base, shipped, signal }: Search & { base: string },
+): Promise<Manifest> {
   if (basename(name) !== name) {
     const path = resolve(base, name);
     if (isProgram(path)) return readManifest(path, signal);
@@ -29,16 +34,22 @@ export async function findPlugin(name: string, { folder, base, signal }: Search 
   if (path) return readManifest(path, signal);
   const declared = (await survey(programsIn(folder), signal)).plugins.find((plugin) => plugin.name === name);
   if (declared) return declared;
-  const installed = findIn(searchPath());
+  const installed = shipped?.get(name) ?? findIn(searchPath());
   if (installed) return readManifest(installed, signal);
   const looked = `no executable ${files.map(quote).join(', ')} is in ${folder} or on PATH`;
   throw new PluginError('plugin_not_found', `there is no signer plugin ${quote(name)}: ${looked}`);
 }
 
-/** Every program in the plugin folder, and those on PATH that are named like a plugin. */
-export function listPlugins({ folder, signal }: Search): Promise<Survey> {
+/** Every program in the plugin folder, the shipped plugins, and the programs on PATH that are named like a plugin. */
+export function listPlugins({ folder, shipped, signal }: Search): Promise<Survey> {
   const installed = searchPath().flatMap((at) => programsIn(at, PREFIXES));
-  return survey([...new Set([...programsIn(folder), ...installed])], signal);
+  const paths = [...programsIn(folder), ...(shipped?.values() ?? []), ...installed];
+  // npm puts a link to the shipped plugin on PATH, and /bin is often a link to /usr/bin.
+  const files = paths.map((path) => realpathSync(path));
+  return survey(
+    paths.filter((_, at) => files.indexOf(files[at] ?? '') === at),
+    signal,
+  );
 }
 
 export interface Survey {

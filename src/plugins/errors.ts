@@ -9,6 +9,7 @@ export type PluginErrorCode =
   | 'plugin_not_found'
   | 'plugin_pin_wrong'
   | 'plugin_protocol'
+  | 'plugin_signature_invalid'
   | 'plugin_timeout';
 
 export class PluginError extends KeywardError {

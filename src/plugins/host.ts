@@ -30,6 +30,8 @@ export interface Plugin {
   publicKey: PublicKey;
   /** The signature is the plugin's word: verify it before use. */
   sign(request: SignRequest): Promise<Buffer>;
+  /** Ends the plugin for a signature that does not verify, and fails with what it wrote to stderr. */
+  rejectSignature(): Promise<never>;
   hasEnded(): boolean;
   /** Resolves when the process is gone. */
   close(): Promise<void>;
@@ -70,6 +72,8 @@ export async function startPlugin(path: string, options: PluginOptions = {}): Pr
       turn = signing.catch(() => {});
       return signing;
     },
+    rejectSignature: () =>
+      fail('plugin_signature_invalid', "made a signature that does not verify with its certificate's key"),
     hasEnded,
     close,
   };

@@ -69,7 +69,8 @@ export function launch(path: string, args: string[], { env, secrets, cwd }: Laun
 /** Not detached, so that the plugin can ask for a PIN on our terminal. Node throws some faults and emits others. */
 function start(path: string, args: string[], options: SpawnOptionsWithoutStdio) {
   try {
-    return spawn(path, args, options);
+    // JavaScript runs on our own Node, which need not be on PATH.
+    return /\.[cm]?js$/.test(path) ? spawn(process.execPath, [path, ...args], options) : spawn(path, args, options);
   } catch (error) {
     throw cannotStart(path, error);
   }

@@ -1,6 +1,8 @@
 // Restish's tls-signer protocol: bare CBOR maps, one after another.
 import { decodeFirst, encode } from 'cborg';
 import { messageOf } from '../errors.ts';
+import type { KeyType } from '../formats/keys.ts';
+import type { SignatureAlgorithm } from '../formats/signature.ts';
 
 export const MANIFEST_FLAG = '--rsh-plugin-manifest';
 export const SIGNER_HOOK = 'tls-signer';
@@ -9,6 +11,7 @@ export const API_VERSION = 2;
 export const MAX_MESSAGE_BYTES = 1024 * 1024 + 1024;
 /** The values of Go's crypto.Hash. */
 export const HASH_NUMBERS = { sha256: 5, sha384: 6, sha512: 7 } as const;
+export const hashNames = ['sha256', 'sha384', 'sha512'] as const;
 const SALT_AS_LONG_AS_HASH = -1;
 
 export type Message = Record<string, unknown>;
@@ -27,6 +30,23 @@ export function signMessage({ digest, hash, pss }: SignRequest): Message {
     ...(hash && { hash: HASH_NUMBERS[hash] }),
     ...(pss && { padding: 'pss', salt_length: SALT_AS_LONG_AS_HASH }),
   };
+}
+
+/** Go's encoder may write a field that is not set as 0 or "". */
+export function parseSignMessage({ type, digest, hash: number, padding, salt_length: salt }: Message): SignRequest {
+  if (type !== 'sign' || !(digest instanceof Uint8Array)) throw new Error('expected "sign", with a digest');
+  const hash = hashNames.find((name) => HASH_NUMBERS[name] === number);
+  if (number && !hash) throw new Error('the hash must be 5, 6 or 7, for SHA-256, SHA-384 or SHA-512');
+  if (hash && `sha${digest.length * 8}` !== hash) throw new Error(`the digest is not as long as ${hash}'s`);
+  const pss = padding === 'pss' && (salt === SALT_AS_LONG_AS_HASH || salt === digest.length);
+  if (padding && !pss) throw new Error('the only padding is "pss", with a salt as long as the hash');
+  return { digest, hash, pss };
+}
+
+export function algorithmOf(type: KeyType, { hash, pss }: Omit<SignRequest, 'digest'>): SignatureAlgorithm {
+  if (type === 'ed25519' && !hash) return type;
+  if (type === 'ed25519' || !hash) throw new Error('an Ed25519 key takes no hash, and any other key needs one');
+  return type === 'rsa' ? `${pss ? 'rsa-pss' : 'rsa'}-${hash}` : `ecdsa-${hash}`;
 }
 
 export function encodeMessage(message: Message): Uint8Array {
