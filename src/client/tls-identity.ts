@@ -7,7 +7,8 @@ import { readInput } from '../files.ts';
 import { readDer, toPem } from '../formats/pem.ts';
 import { privateKeyPem, readPrivateKey } from '../formats/private-key.ts';
 import { readTrustAnchors } from '../network/http-client.ts';
-import type { Remote } from './remotes.ts';
+import { AGENT_OPTIONS } from './agent-options.ts';
+import type { Authentication, Remote } from './remotes.ts';
 
 /** An agent serves one identity, since it shares connections and TLS sessions among its requests. */
 export interface IdentityAgent {
@@ -15,13 +16,9 @@ export interface IdentityAgent {
   close(): Promise<void>;
 }
 
-/** Said outright, so that NODE_TLS_REJECT_UNAUTHORIZED cannot turn the check off. */
-const AGENT_OPTIONS = { keepAlive: true, timeout: 4000, rejectUnauthorized: true };
-
-export async function openAgent({ caFile, authentication }: Remote): Promise<IdentityAgent> {
+export async function openAgent({ caFile, authentication }: Remote, signal?: AbortSignal): Promise<IdentityAgent> {
   const ca = caFile === undefined ? undefined : readTrustAnchors(caFile);
-  if (authentication.kind === 'tls_signer')
-    throw new KeywardError('remote_unsupported', 'this version has no tls_signer');
+  if (authentication.kind === 'tls_signer') return openSignerAgent(authentication, ca, signal);
   const secureContext =
     authentication.kind === 'certificate'
       ? keyFileContext(authentication.certificateFile, authentication.keyFile, ca)
@@ -30,8 +27,31 @@ export async function openAgent({ caFile, authentication }: Remote): Promise<Ide
   return { agent, close: async () => agent.destroy() };
 }
 
+async function openSignerAgent(
+  { plugin, params, chainFile, folder, base }: Authentication & { kind: 'tls_signer' },
+  ca?: string[],
+  signal?: AbortSignal,
+): Promise<IdentityAgent> {
+  const chain = chainFile === undefined ? undefined : readCertificates(chainFile, 'the chain');
+  const [{ openIdentity }, { SignerAgent }] = await Promise.all([
+    import('./tls-signer/identity.ts'),
+    import('./tls-signer/agent.ts'),
+  ]);
+  const identity = await openIdentity(plugin, { params, folder, base, ca, chain, signal });
+  const agent = new SignerAgent(identity);
+  return {
+    agent,
+    close() {
+      agent.destroy();
+      return identity.close();
+    },
+  };
+}
+
 function keyFileContext(certificateFile: string, keyFile: string, ca?: string[]) {
-  const cert = readChain(certificateFile);
+  const cert = readCertificates(certificateFile, 'the client certificate')
+    .map((der) => toPem('CERTIFICATE', der))
+    .join('');
   const key = readPrivateKey(readInput(keyFile, 'the client key'), keyFile);
   try {
     // OpenSSL takes a key of another type than the certificate's without complaint, and then presents nothing.
@@ -43,7 +63,6 @@ function keyFileContext(certificateFile: string, keyFile: string, ca?: string[])
   }
 }
 
-function readChain(file: string): string {
-  const chain = readDer(readInput(file, 'the client certificate'), ['CERTIFICATE']);
-  return chain.map((der) => toPem('CERTIFICATE', der)).join('');
+function readCertificates(file: string, what: string): Buffer[] {
+  return readDer(readInput(file, what), ['CERTIFICATE']);
 }

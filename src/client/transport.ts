@@ -1,10 +1,13 @@
 // The one way in which a command talks to a server.
+import type { IncomingMessage } from 'node:http';
 import { isIPv4 } from 'node:net';
 import { hostOf } from '../config/values.ts';
 import { KeywardError } from '../errors.ts';
 import { type HttpResponse, sendHttp } from '../network/http-client.ts';
+import { PluginError } from '../plugins/errors.ts';
 import { authenticatorFor } from './authenticator.ts';
 import type { Remote } from './remotes.ts';
+import { streamHttp } from './stream.ts';
 import { openAgent } from './tls-identity.ts';
 
 const TIMEOUT_MS = 30_000;
@@ -23,13 +26,16 @@ export interface Transport {
    * an answer. Redirects are not followed, and the reply may have 1 MiB.
    */
   send(target: string, request?: TransportRequest): Promise<HttpResponse>;
+  /** The same for a reply of any size, whose body the caller reads. */
+  stream(target: string, request?: TransportRequest): Promise<IncomingMessage>;
+  /** Resolves when the signer plugin, if there is one, is gone. */
   close(): Promise<void>;
 }
 
 export async function openTransport(remote: Remote, signal?: AbortSignal): Promise<Transport> {
   refuseUnsafeChannel(remote);
   const authenticate = await authenticatorFor(remote);
-  const { agent, close } = await openAgent(remote);
+  const { agent, close } = await openAgent(remote, signal);
 
   async function prepare(target: string, { body, method, headers: given = {}, timeoutMs }: TransportRequest) {
     const url = locate(remote, target);
@@ -42,7 +48,16 @@ export async function openTransport(remote: Remote, signal?: AbortSignal): Promi
     ] as const;
   }
 
-  return { send: async (target, request = {}) => sendHttp(...(await prepare(target, request))), close };
+  return {
+    send: async (target, request = {}) => sendHttp(...(await prepare(target, request))).catch(blamePlugin),
+    stream: async (target, request = {}) => streamHttp(...(await prepare(target, request))).catch(blamePlugin),
+    close,
+  };
+}
+
+/** A wrong PIN keeps its code, and does not pass for a network failure that is worth another try. */
+function blamePlugin(error: unknown): never {
+  throw error instanceof Error && error.cause instanceof PluginError ? error.cause : error;
 }
 
 function refuseUnsafeChannel({ url, authentication: { kind } }: Remote): void {
@@ -60,6 +75,7 @@ function locate(remote: Remote, target: string): URL {
   const { origin } = new URL(remote.url);
   const below = target === '' ? remote.url : `${remote.url.replace(/\/+$/, '')}/${target.replace(/^\//, '')}`;
   const url = new URL(URL.canParse(target) ? target : below);
+  if (url.username || url.password) throw new KeywardError('remote_insecure', 'a URL may not hold a user or password');
   if (url.origin === origin) return url;
   throw new KeywardError('remote_other_origin', `the remote is ${origin}, so nothing is sent to ${url.origin}`);
 }

@@ -1,0 +1,29 @@
+import { Agent, type RequestOptions } from 'node:https';
+import type { Duplex } from 'node:stream';
+import { AGENT_OPTIONS } from '../agent-options.ts';
+import type { PluginIdentity } from './identity.ts';
+
+/** Presents one identity, and fails with the plugin's own error. */
+export class SignerAgent extends Agent {
+  readonly #identity: PluginIdentity;
+
+  constructor(identity: PluginIdentity) {
+    super({ ...AGENT_OPTIONS, secureContext: identity.context });
+    this.#identity = identity;
+  }
+
+  override createConnection(options: RequestOptions, done?: (error: Error | null, socket: Duplex) => void) {
+    // A resumed session needs no signature, and would otherwise go on working after the signer has ended.
+    const failure = this.#identity.failure();
+    if (failure) return void process.nextTick(() => done && Reflect.apply(done, undefined, [failure]));
+    const socket = super.createConnection(options, done);
+    if (!socket) return socket;
+    // Every way in which a handshake fails passes through here, before any listener hears of it.
+    const destroy = socket.destroy.bind(socket);
+    socket.destroy = (error) => destroy(error && (this.#identity.failure() ?? error));
+    socket.once('secureConnect', () => {
+      socket.destroy = destroy;
+    });
+    return socket;
+  }
+}

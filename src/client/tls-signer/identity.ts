@@ -1,0 +1,101 @@
+// A plugin's certificate and key, as a TLS context.
+import type { SecureContext } from 'node:tls';
+import { isatty } from 'node:tty';
+import { KeywardError, messageOf } from '../../errors.ts';
+import { toPem } from '../../formats/pem.ts';
+import { findPlugin } from '../../plugins/discovery.ts';
+import { PluginError } from '../../plugins/errors.ts';
+import type { PluginOptions } from '../../plugins/host.ts';
+import { hashNames, type SignRequest } from '../../plugins/wire.ts';
+import { startBlockingPlugin } from './blocking-plugin.ts';
+import { shippedPlugins } from './built-file.ts';
+import type { Sign } from './openssl.ts';
+
+const TIME_TO_TYPE_A_PIN_MS = 120_000;
+
+export interface IdentityOptions extends Omit<PluginOptions, 'passEnv' | 'cwd'> {
+  /** The plugin folder. */
+  folder: string;
+  /** Where the plugin runs, and where a relative path to it starts. */
+  base: string;
+  /** PEM. */
+  ca?: string[];
+  /** DER. The plugin's own certificate may be among them. */
+  chain?: Buffer[];
+}
+
+export interface PluginIdentity {
+  context: SecureContext;
+  certificate: Buffer;
+  /** Why it can sign no more. OpenSSL reports any such cause as a bare EPROTO. */
+  failure(): Error | undefined;
+  close(): Promise<void>;
+}
+
+export async function openIdentity(name: string, options: IdentityOptions): Promise<PluginIdentity> {
+  const { folder, base, ca, chain = [], ...given } = options;
+  const { signingContext } = await loadOpenSsl();
+  const manifest = await findPlugin(name, { folder, base, shipped: shippedPlugins(), signal: given.signal });
+  const { path } = manifest;
+  const plugin = await startBlockingPlugin(path, {
+    ...given,
+    ...splitParams(manifest.name, given.params ?? {}),
+    cwd: base,
+    readyTimeoutMs: given.readyTimeoutMs ?? ([0, 1, 2].some(isatty) ? TIME_TO_TYPE_A_PIN_MS : undefined),
+  });
+
+  let ended: Error | undefined;
+  const failure = () =>
+    ended ??
+    (given.signal?.aborted ? new PluginError('plugin_cancelled', `the plugin ${path} was cancelled`) : undefined);
+  const sign: Sign = (message, { digestName, pss }) => {
+    if (failure()) return undefined;
+    try {
+      return plugin.sign(message, { hash: hashNamed(digestName), pss });
+    } catch (error) {
+      ended = error instanceof Error ? error : new Error(messageOf(error));
+      void plugin.abort();
+      return undefined;
+    }
+  };
+
+  try {
+    const { certificate, publicKey } = plugin;
+    const presented = [certificate, ...chain.filter((der) => !der.equals(certificate))];
+    const cert = presented.map((der) => toPem('CERTIFICATE', der)).join('');
+    const { context, release } = signingContext({ cert, ca }, publicKey, sign);
+    function close(): Promise<void> {
+      ended ??= new PluginError('plugin_cancelled', `the plugin ${path} was closed`);
+      release();
+      return plugin.close();
+    }
+    return { context, certificate, failure, close };
+  } catch (error) {
+    await plugin.close();
+    const message = `the certificate of the plugin ${path}, or its chain, cannot be used for TLS: ${messageOf(error)}`;
+    throw new KeywardError('client_certificate_invalid', message, { cause: error });
+  }
+}
+
+async function loadOpenSsl() {
+  try {
+    return await import('./openssl.ts');
+  } catch (error) {
+    const needs = 'a signer plugin needs the optional npm package koffi, and a Node.js built on OpenSSL 3 or later';
+    throw new KeywardError('tls_signer_unsupported', `${needs} (${messageOf(error)})`, { cause: error });
+  }
+}
+
+/** `pass-env` is ours, as in a key URI. Restish's PKCS#11 plugin reads PKCS11_PIN unless it is given another source. */
+function splitParams(name: string, { 'pass-env': variables, ...params }: Record<string, string>) {
+  const usualPin = name === 'pkcs11' && !params.pin && !params.pin_env ? ['PKCS11_PIN'] : [];
+  return { params, passEnv: [...(variables?.split(',') ?? []), ...usualPin] };
+}
+
+/** OpenSSL says SHA256 or SHA2-256. */
+function hashNamed(digestName: string | null): SignRequest['hash'] {
+  const hash = hashNames.find((name) => name === digestName?.toLowerCase().replace('2-', ''));
+  if (hash || !digestName) return hash;
+  const message = `the server wants a signature with ${digestName}; have it offer SHA-256, SHA-384 or SHA-512 first`;
+  throw new KeywardError('tls_signer_unsupported', message);
+}

@@ -1,0 +1,47 @@
+// The worker thread that owns a plugin. OpenSSL wants a signature before its call returns, so the thread that makes
+// the handshake blocks, and this one keeps the pipes and the time-outs going. It ends when the plugin is gone.
+import { parentPort, workerData } from 'node:worker_threads';
+import { messageOf } from '../../errors.ts';
+import { verifySignature } from '../../formats/signature.ts';
+import { PluginError } from '../../plugins/errors.ts';
+import { startPlugin } from '../../plugins/host.ts';
+import { algorithmOf } from '../../plugins/wire.ts';
+import { digestOf } from '../../signers/digest.ts';
+import type { Answer, Assignment, Failure, Order, Scheme, Started } from './messages.ts';
+
+const { path, options, answers, answered }: Assignment = workerData;
+const cancellation = new AbortController();
+const starting = startPlugin(path, { ...options, signal: cancellation.signal });
+
+function toFailure(error: unknown): Failure {
+  return { code: error instanceof PluginError ? error.code : 'plugin_failed', message: messageOf(error) };
+}
+
+async function signVerified(message: Buffer, scheme: Scheme): Promise<Answer> {
+  const plugin = await starting;
+  const algorithm = algorithmOf(plugin.publicKey.type, scheme);
+  const signature = await plugin.sign({ ...scheme, digest: digestOf(algorithm, message) });
+  if (!verifySignature(plugin.publicKey, algorithm, message, signature)) return plugin.rejectSignature();
+  // A copy, since a message would carry the whole pool that a small Buffer is cut from.
+  return { signature: new Uint8Array(signature) };
+}
+
+function answer(message: Answer): void {
+  answers.postMessage(message);
+  Atomics.store(answered, 0, 1);
+  Atomics.notify(answered, 0);
+}
+
+parentPort?.on('message', async (order: Order) => {
+  if (order.type === 'sign')
+    return answer(await signVerified(Buffer.from(order.message), order.scheme).catch(toFailure));
+  if (order.type === 'abort') cancellation.abort();
+  await starting.then((plugin) => plugin.close(), toFailure);
+  parentPort?.close();
+});
+
+const started: Started = await starting.then(
+  ({ certificate, publicKey: { spki } }) => ({ certificate, spki }),
+  toFailure,
+);
+parentPort?.postMessage(started);
