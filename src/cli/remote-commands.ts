@@ -1,5 +1,5 @@
 import type { Command } from 'commander';
-import { action } from './action.ts';
+import { action, collect } from './action.ts';
 import { authenticationOptions, clientConfigOption, remoteOptions } from './remote-options.ts';
 
 export function addRemoteCommands(program: Command): void {
@@ -17,4 +17,20 @@ export function addRemoteCommands(program: Command): void {
     .description('show who the server thinks you are')
     .argument('[name]', 'the same as --remote')
     .action(action(() => import('./commands/remote-test.ts')));
+
+  remoteOptions(program.command('fetch'), { url: false })
+    .description('make one HTTP request, with any of the ways to authenticate, and print the answer')
+    .argument('<url>', 'a URL, or with --remote a path')
+    .option('-X, --request <method>', 'the method (default: GET, or POST with --data)')
+    .option('-H, --header <line>', 'a header, as "Name: value"; repeatable', collect)
+    .option('-d, --data <text>', 'the body; @FILE reads a file, and @- standard input')
+    .option('-i, --include', 'print the status and headers first')
+    .option('-o, --output <file>', 'write the body to this file')
+    .option('-f, --fail', 'exit with 1 on a status of 400 or more')
+    .option('--timeout <duration>', 'how long the server may be silent (default: 30s)')
+    .action(action(() => import('./commands/fetch.ts')));
+
+  clientConfigOption(program.command('plugin').description('look at signer plugins').command('list'))
+    .description('list the signer plugins, in the order in which they are looked for')
+    .action(action(() => import('./commands/plugin-list.ts')));
 }
