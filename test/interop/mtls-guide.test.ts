@@ -1,0 +1,52 @@
+// Runs the commands of the guide in docs/mutual-tls.md as they are written.
+import { mkdirSync, readFileSync, symlinkSync } from 'node:fs';
+import { delimiter, dirname, join } from 'node:path';
+import { expect, it, onTestFinished } from 'vitest';
+import { readDer } from '../../src/formats/pem.ts';
+import { fingerprint } from '../../src/formats/x509.ts';
+import { createKeyward, KEYWARD_COMMAND } from '../support/keyward-process.ts';
+import { NGINX_READY, nginxCommand } from '../support/nginx.ts';
+import { startProgram } from '../support/peers.ts';
+import { freePort } from '../support/ports.ts';
+import { createSoftHsm } from '../support/softhsm.ts';
+import { PKCS11_COMMAND } from '../support/token-identity.ts';
+
+const page = readFileSync(new URL('../../docs/mutual-tls.md', import.meta.url), 'utf8');
+const guide = page.split(/^## /m).find((section) => section.startsWith('From an empty token')) ?? '';
+const commands = [...guide.matchAll(/^```sh\n(.*?)^```/gms)].map(([, block]) => block).join('');
+
+it('goes from an empty token to a Keyward certificate on it, which a server accepts', async () => {
+  const keyward = await createKeyward();
+  onTestFinished(keyward.close);
+  const { folder, rootPath } = keyward;
+  await keyward.serve();
+  expect(await keyward.run(['cert', 'issue', 'localhost'])).toMatchObject({ code: 0 });
+  const site = {
+    certificate: join(folder, 'localhost.crt'),
+    key: join(folder, 'localhost.key'),
+    port: await freePort(),
+  };
+  const [command, ...args] = nginxCommand(folder, { ...site, clientRoots: rootPath });
+  const nginx = startProgram(command, args);
+  onTestFinished(async () => void (await nginx.stop()));
+  await nginx.waitFor('listening', ({ stderr }) => stderr.includes(NGINX_READY));
+
+  const bin = join(folder, 'bin');
+  mkdirSync(bin);
+  symlinkSync(KEYWARD_COMMAND, join(bin, 'keyward'));
+  symlinkSync(PKCS11_COMMAND, join(bin, 'keyward-pkcs11'));
+  const env = {
+    ...keyward.env,
+    ...createSoftHsm(folder).env,
+    HOME: folder,
+    PATH: [bin, dirname(process.execPath), process.env.PATH].join(delimiter),
+    CA_URL: keyward.url,
+    FINGERPRINT: fingerprint(readDer(readFileSync(rootPath), ['CERTIFICATE'])[0]),
+    SERVICE_URL: `https://localhost:${site.port}/`,
+  };
+  const script = `${commands}\necho; pkcs11-tool --module $MODULE --login --pin $PKCS11_PIN -O --type privkey`;
+  const { code, stdout, stderr } = await startProgram('sh', ['-ec', script], { cwd: folder, env }).exited;
+  expect(code, stderr).toBe(0);
+  expect(stdout).toContain('TLSv1.3 SUCCESS CN=alice.internal');
+  expect(stdout).toMatch(/Access: +sensitive, always sensitive, never extractable, local/);
+});
