@@ -9,6 +9,7 @@ import type { Target, Workload } from './workload.ts';
 import { acmeOrder } from './workloads/acme-order.ts';
 import { ariLookup } from './workloads/ari.ts';
 import { bulkWork, largeInventory } from './workloads/inventory.ts';
+import { mutualTls } from './workloads/mutual-tls.ts';
 import { ocspQuery, ordersUnderOcspFlood } from './workloads/ocsp.ts';
 import { sshCertificate } from './workloads/ssh.ts';
 
@@ -18,6 +19,7 @@ const WORKLOADS: Workload[] = [
   ocspQuery,
   ariLookup,
   ordersUnderOcspFlood,
+  mutualTls,
   largeInventory,
   bulkWork,
 ];
