@@ -1,13 +1,13 @@
 // The ways to authenticate that live in the TLS handshake.
 import { X509Certificate } from 'node:crypto';
-import { Agent } from 'node:https';
+import type { Agent } from 'node:https';
 import { createSecureContext } from 'node:tls';
 import { KeywardError, messageOf } from '../errors.ts';
 import { readInput } from '../files.ts';
 import { readDer, toPem } from '../formats/pem.ts';
 import { privateKeyPem, readPrivateKey } from '../formats/private-key.ts';
 import { readTrustAnchors } from '../network/http-client.ts';
-import { AGENT_OPTIONS } from './agent-options.ts';
+import { ClientAgent } from './agent.ts';
 import type { Authentication, Remote } from './remotes.ts';
 
 /** An agent serves one identity, since it shares connections and TLS sessions among its requests. */
@@ -23,7 +23,7 @@ export async function openAgent({ caFile, authentication }: Remote, signal?: Abo
     authentication.kind === 'certificate'
       ? keyFileContext(authentication.certificateFile, authentication.keyFile, ca)
       : createSecureContext({ ca });
-  const agent = new Agent({ ...AGENT_OPTIONS, secureContext });
+  const agent = new ClientAgent(secureContext);
   return { agent, close: async () => agent.destroy() };
 }
 

@@ -1,18 +1,17 @@
-import { Agent, type RequestOptions } from 'node:https';
-import type { Duplex } from 'node:stream';
-import { AGENT_OPTIONS } from '../agent-options.ts';
+import type { RequestOptions } from 'node:https';
+import { ClientAgent, type OnConnection } from '../agent.ts';
 import type { PluginIdentity } from './identity.ts';
 
 /** Presents one identity, and fails with the plugin's own error. */
-export class SignerAgent extends Agent {
+export class SignerAgent extends ClientAgent {
   readonly #identity: PluginIdentity;
 
   constructor(identity: PluginIdentity) {
-    super({ ...AGENT_OPTIONS, secureContext: identity.context });
+    super(identity.context);
     this.#identity = identity;
   }
 
-  override createConnection(options: RequestOptions, done?: (error: Error | null, socket: Duplex) => void) {
+  override createConnection(options: RequestOptions, done?: OnConnection) {
     // A resumed session needs no signature, and would otherwise go on working after the signer has ended.
     const failure = this.#identity.failure();
     if (failure) return void process.nextTick(() => done && Reflect.apply(done, undefined, [failure]));
