@@ -6,8 +6,9 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-debian_packages=(certbot lego uacme dehydrated pebble openssl postgresql curl softhsm2 opensc openssh-client openssh-server knot nginx)
-conda_packages=(caddy=2.11 moto=5.1 cfn-lint=0.71)
+debian_packages=(certbot lego uacme dehydrated pebble openssl postgresql curl softhsm2 opensc openssh-client openssh-server knot nginx chromium)
+# Each is a folder under .peers, then what goes in it. The command of conda-forge's later cfn-lint builds does not start.
+conda_packages=('caddy caddy=2.11' 'moto moto=5.1' 'openssl-3.5 openssl=3.5' 'cfn-lint cfn-lint=0.71 python=3.11')
 
 fail() {
   echo "install-peers: $*" >&2
@@ -18,7 +19,7 @@ case "$*" in
   '') ;;
   --bench)
     debian_packages+=(iproute2 util-linux mount)
-    conda_packages+=(vault=2.0)
+    conda_packages+=('vault vault=2.0')
     ;;
   *) fail "unknown argument '$*'. The only option is --bench." ;;
 esac
@@ -55,18 +56,18 @@ install_from_debian() {
 
 # Each program has its own prefix, so that adding one never changes another.
 install_from_conda_forge() {
-  local spec=$1 name=${1%%=*}
-  local prefix=$PWD/.peers/$name
+  local prefix=$PWD/.peers/$1 spec=$2 name=${2%%=*}
   compgen -G "$prefix/conda-meta/$name-${spec#*=}.*.json" >/dev/null && return 0
   command -v micromamba >/dev/null ||
     fail "micromamba is needed to install $name from conda-forge. It is a single binary: follow" \
       "'Micromamba Installation' in the Mamba documentation, put it on PATH, and run this again."
   rm -rf "$prefix"
-  micromamba create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge "$spec"
+  micromamba create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge "${@:2}"
 }
 
 install_from_debian "${debian_packages[@]}"
 for spec in "${conda_packages[@]}"; do
-  install_from_conda_forge "$spec"
+  # shellcheck disable=SC2086
+  install_from_conda_forge $spec
 done
-echo "Installed: ${debian_packages[*]} ${conda_packages[*]}"
+echo "Installed: ${debian_packages[*]} ${conda_packages[*]%% *}"

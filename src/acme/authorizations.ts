@@ -3,7 +3,7 @@
 import { z } from 'zod';
 import { type ChallengeType, challengesFor, failureSchema } from '../formats/acme.ts';
 import { parseJson } from '../formats/json.ts';
-import { baseName, isWildcard, parseName } from '../formats/names.ts';
+import { baseName, isWildcard, networkOf, parseName } from '../formats/names.ts';
 import { timestamp } from '../formats/text.ts';
 import { deactivateAuthorization, findAuthorization, startChallenge } from '../store/authorizations.ts';
 import { awaitJob } from '../store/jobs.ts';
@@ -12,7 +12,7 @@ import type { AuthorizationRow } from '../store/schema.ts';
 import { enqueueOrShed } from '../store/shedding.ts';
 import { isPostAsGet, ownRow } from './access.ts';
 import { type AccountCall, type Endpoint, link, type Reply } from './endpoint.ts';
-import { checkHourlyLimits, networkOf } from './limits.ts';
+import { checkHourlyLimits } from './limits.ts';
 import { errorUrn, notFound, Problem } from './problem.ts';
 
 /** Most validations end well within this, and their clients never have to poll. */

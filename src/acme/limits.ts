@@ -1,9 +1,10 @@
 // Limits are counted in the database, so replicas share them. They come before policy: only a request that passes
 // them can add to the audit trail.
-import ipaddr from 'ipaddr.js';
+
 import { type AuditEvent, audit, refusalEvent } from '../audit/audit.ts';
 import { HOUR, MINUTE } from '../formats/duration.ts';
 import type { Name } from '../formats/names.ts';
+import { networkOf } from '../formats/names.ts';
 import type { Refusal } from '../policy/refusal.ts';
 import { countEvent, failedValidationsKey, refusalsKey, runningCounters } from '../store/counters.ts';
 import { openOrders } from '../store/orders.ts';
@@ -26,12 +27,6 @@ function rateLimited(detail: string, waitMs: number): Problem {
 
 const overLimit = ({ max, what }: Limit, waitMs: number) =>
   rateLimited(`too many ${what}: the limit is ${max} an hour`, waitMs);
-
-/** One IPv6 host commonly has a whole /64 to pick from. */
-export function networkOf(address: string): string {
-  const parsed = ipaddr.process(address);
-  return parsed.kind() === 'ipv4' ? parsed.toString() : ipaddr.IPv6.networkAddressFromCIDR(`${parsed}/64`).toString();
-}
 
 function refusalLimits({ endpoint, account, address }: Call): Limit[] {
   const max = endpoint.config.limits.refusals_per_hour;

@@ -74,8 +74,8 @@ export function createProgram(): Command {
   addRequestCommands(program);
   addSshCommands(program);
   addCmpCommands(program);
-  addOperatorCommands(program);
   addCaCommands(program);
+  addOperatorCommands(program);
   addCareCommands(program);
   addDbCommands(program);
   addRemoteCommands(program);

@@ -7,6 +7,7 @@ import { adminSchema } from './admin-schema.ts';
 import { cmpSchema } from './cmp-schema.ts';
 import { issuerSchema } from './issuers.ts';
 import { notificationSchema } from './notification-schema.ts';
+import { remotesTable } from './remotes.ts';
 import { sshSchema } from './ssh-schema.ts';
 import * as v from './values.ts';
 
@@ -208,7 +209,7 @@ export const settingsSchema = v.table({
   notifications: notificationSchema.prefault({}),
   ssh: sshSchema.prefault({}),
   /** The client's, which may share this file. */
-  remotes: z.record(z.string(), z.unknown()).optional().describe('Servers that commands can talk to: see remotes.md.'),
+  remotes: remotesTable.optional(),
   issuers: v.named(issuerSchema),
   templates: v.named(template),
   profiles: v.named(profile),

@@ -99,3 +99,9 @@ export function inRange(address: string, range: AddressRange): boolean {
   const parsed = ipaddr.process(address);
   return parsed.kind() === range.network.kind() && parsed.match(range.network, range.prefix);
 }
+
+/** One IPv6 host commonly has a whole /64 to pick from. */
+export function networkOf(address: string): string {
+  const parsed = ipaddr.process(address);
+  return parsed.kind() === 'ipv4' ? parsed.toString() : ipaddr.IPv6.networkAddressFromCIDR(`${parsed}/64`).toString();
+}

@@ -32,6 +32,7 @@ export function readTrustAnchors(file: string): string[] {
 export function agentTrusting(caFile: string | undefined): HttpsAgent {
   return new HttpsAgent({
     keepAlive: true,
+    noDelay: true,
     timeout: 4000,
     ca: caFile === undefined ? undefined : readTrustAnchors(caFile),
   });

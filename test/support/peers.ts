@@ -8,6 +8,7 @@ import { fileURLToPath } from 'node:url';
 export type Peer =
   | 'caddy'
   | 'certbot'
+  | 'chromium'
   | 'cfn-lint'
   | 'dehydrated'
   | 'initdb'

@@ -1,7 +1,8 @@
 // Bounds guessing, in counters that every replica shares.
-import ipaddr from 'ipaddr.js';
+
 import { KeywardError } from '../../errors.ts';
 import { MINUTE, SECOND } from '../../formats/duration.ts';
+import { networkOf } from '../../formats/names.ts';
 import { clientAddress } from '../../network/http.ts';
 import { operatorStatements } from '../../seals/operators.ts';
 import { seal } from '../../seals/seals.ts';
@@ -26,11 +27,6 @@ interface Limit {
 function shared({ key }: Door, kind: 'name' | 'network', subject: string): Limit {
   const bucket = seal(key, operatorStatements.throttle(subject)).slice(0, 2);
   return { key: `sign-in ${kind} ${bucket}`, max: MAX_FAILURES[kind] };
-}
-
-/** One IPv6 host commonly has a whole /64 to pick from. */
-function networkOf(address: string): string {
-  return ipaddr.IPv6.isValid(address) ? ipaddr.IPv6.networkAddressFromCIDR(`${address}/64`).toString() : address;
 }
 
 /** A browser in which the operator has signed in before has a counter of its own, so guessers cannot lock it out. */
