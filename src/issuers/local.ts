@@ -6,7 +6,7 @@ import type { Clock } from '../formats/duration.ts';
 import type { Name } from '../formats/names.ts';
 import { newSerial } from '../formats/serial.ts';
 import { encodeSigned } from '../formats/signature.ts';
-import { type Certificate, type CertificateContent, encodeTbsCertificate } from '../formats/x509.ts';
+import { type Certificate, type CertificateContent, encodeTbsCertificate, type KeyUsage } from '../formats/x509.ts';
 import { encodeDn } from '../formats/x509-name.ts';
 import { authorityId, publicUrls } from '../issuer-info/authority.ts';
 import { boundsOf } from '../issuer-info/bounds.ts';
@@ -73,7 +73,7 @@ function signingAuthority(
     const content = { ...leafContent(grant, certificate, bounds, clock()), ...status };
     const [algorithm] = await signer.algorithms();
     const tbs = encodeTbsCertificate(content, algorithm);
-    const faults = lintLeaf(tbs, certificate, { names: grant.terms.names, publicKey: grant.request.publicKey });
+    const faults = lintLeaf(tbs, certificate, { ...grant.terms, publicKey: grant.request.publicKey });
     if (faults.length > 0) return refuse('issuance_failed', `the lint found: ${faults.join('; ')}`);
     const der = encodeSigned(tbs, algorithm, await signer.sign(algorithm, tbs));
     const { serial, notBefore, notAfter } = content;
@@ -85,7 +85,7 @@ function signingAuthority(
 
 /** Built from the template and the approved names. Of the CSR, only the key is used. */
 function leafContent(
-  { terms, request: { publicKey } }: Grant,
+  { terms, request: { publicKey, decrypts } }: Grant,
   issuer: Certificate,
   bounds: IssuerBounds,
   now: number,
@@ -96,6 +96,8 @@ function leafContent(
     value.length <= MAX_COMMON_NAME && (type === 'dns' || bounds.constraints.length === 0);
   // RSA key exchange encrypts to the server's key (RFC 5246 §7.4.2).
   const enciphers = publicKey.type === 'rsa' && template.purposes.includes('serverAuth');
+  const signing: KeyUsage[] = enciphers ? ['digitalSignature', 'keyEncipherment'] : ['digitalSignature'];
+  const encryption = publicKey.type === 'rsa' ? 'keyEncipherment' : 'keyAgreement';
   return {
     serial: newSerial(now),
     issuer: issuer.subject,
@@ -105,7 +107,7 @@ function leafContent(
     notBefore,
     notAfter,
     publicKey,
-    keyUsage: enciphers ? ['digitalSignature', 'keyEncipherment'] : ['digitalSignature'],
+    keyUsage: decrypts ? [encryption] : signing,
     extendedKeyUsage: template.purposes,
   };
 }

@@ -4,6 +4,7 @@ import { KeywardError } from '../errors.ts';
 import { printable, quote, timestamp } from '../formats/text.ts';
 import { parsePattern } from '../policy/patterns.ts';
 import { principalFault } from '../policy/ssh/principals.ts';
+import { parseSubjectPattern } from '../policy/subjects.ts';
 import { readSealKey, seal, statements } from '../seals/seals.ts';
 import { secretBox } from '../secrets/secrets.ts';
 import { revokeAccountsOf } from '../store/accounts.ts';
@@ -56,12 +57,13 @@ function newSecret(): string {
   return secret.startsWith('-') ? newSecret() : secret;
 }
 
-function scopeFor({ kind, allow = [], sshUser: users = [], sshHost: hosts = [] }: NewCredential): Scope {
+function scopeFor({ kind, allow = [], subject = [], sshUser: users = [], sshHost: hosts = [] }: NewCredential): Scope {
   const misuse = (message: string) => new KeywardError('option_invalid', message);
   const patterns = (texts: string[]) => texts.map((text) => parsePattern(text).text);
+  if (kind !== 'cmp' && subject.length > 0) throw misuse('only a cmp credential gives subjects; drop --subject');
   if (kind !== 'token') {
     if (users.length + hosts.length > 0) throw misuse('only a token gives SSH users or hosts');
-    return { allow: patterns(allow) };
+    return { allow: patterns(allow), ...(subject.length > 0 && { subjects: subject.map(parseSubjectPattern) }) };
   }
   if (allow.length > 0) throw misuse('a token is for SSH, so give it --ssh-user or --ssh-host, not --allow');
   if (users.length + hosts.length === 0)

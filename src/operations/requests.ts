@@ -54,7 +54,8 @@ async function requestWithId({ store }: Session, id: string): Promise<RequestRow
 
 export async function describeRequest(session: Session, id: string) {
   const row = await requestWithId(session, id);
-  return { ...listingOf(row), serial: (await findCertificate(session.store, { id }))?.serial ?? null };
+  const certificate = await findCertificate(session.store, { id });
+  return { ...listingOf(row), serial: certificate?.concealed === 0 ? certificate.serial : null };
 }
 
 async function waitingRequest(session: Session, id: string, reason: string | undefined) {

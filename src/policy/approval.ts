@@ -64,7 +64,7 @@ export function summarizeX509(
     template: terms.template.name,
     names: terms.names.map(({ value }) => value),
     subject: terms.subject && formatDn(terms.subject),
-    usage: terms.template.purposes,
+    usage: request.decrypts ? [...terms.template.purposes, 'encryption only'] : terms.template.purposes,
     key: publicKey.type === 'rsa' ? `rsa${publicKey.bits}` : publicKey.type,
     key_fingerprint: keyHash(publicKey),
     lifetime: notAfter === undefined ? formatDuration(request.lifetime ?? terms.template.lifetime) : undefined,

@@ -1,6 +1,7 @@
 // RFC 5280 §6.1, without revocation and certificate policies, for certificates that sign CMP messages.
+import { KeywardError } from '../errors.ts';
 import { oids } from '../formats/oids.ts';
-import { type Certificate, isSignedBy } from '../formats/x509.ts';
+import { type Certificate, isSignedBy, parseCertificate } from '../formats/x509.ts';
 import { isSameDn } from '../formats/x509-name.ts';
 import { constraintViolation } from './lint.ts';
 
@@ -15,6 +16,18 @@ const understood = new Set<string>([
   oids.nameConstraints,
   oids.certificatePolicies,
 ]);
+
+/** Those that we can read. One that we cannot is of no use in a path. */
+export function readIntermediates(encodings: Buffer[]): Certificate[] {
+  return encodings.slice(0, 2 * MAX_INTERMEDIATES).flatMap((der) => {
+    try {
+      return [parseCertificate(der)];
+    } catch (error) {
+      if (error instanceof KeywardError) return [];
+      throw error;
+    }
+  });
+}
 
 /** The certificates from `leaf` up to an anchor, all valid at `now`. A leaf that is itself an anchor stands alone. */
 export function findCertificationPath(

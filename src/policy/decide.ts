@@ -21,6 +21,8 @@ export interface CertificateRequest extends Wish {
   id: string;
   requester: string;
   publicKey: PublicKey;
+  /** The key proves itself by decrypting, and is not certified for signing. */
+  decrypts?: boolean;
   /** The client's own, where the protocol has one. Only an outside issuer reads it. */
   csr?: Csr;
   /** RFC 9773 §5, for a relay to pass on. */

@@ -13,11 +13,14 @@ import {
   type TbsCertificate,
 } from '../formats/x509.ts';
 import { commonNamesOf, formatDn, isEmptyDn } from '../formats/x509-name.ts';
+import { looksLikeHost } from './subjects.ts';
 
 export interface Approved {
   /** May be empty, as for a delegated OCSP responder. */
   names: Name[];
   publicKey: PublicKey;
+  /** A device's, whose common name need not be a host's. */
+  subject?: Buffer;
 }
 
 type Check = (leaf: TbsCertificate, issuer: Certificate, approved: Approved) => Iterable<string>;
@@ -130,7 +133,8 @@ function* checkNames(leaf: TbsCertificate, _issuer: Certificate, approved: Appro
 }
 
 /** RFC 5280 §4.1.2.6, and ub-common-name in its appendix A. */
-function* checkSubject({ subject, names, extensions }: TbsCertificate) {
+function* checkSubject({ subject, names, extensions }: TbsCertificate, _issuer: Certificate, approved: Approved) {
+  if (approved.subject && !approved.subject.equals(subject)) yield 'the subject is not the approved one';
   if (isEmptyDn(subject) && !extensions.some(({ oid, critical }) => oid === oids.subjectAltName && critical)) {
     yield 'the subject is empty, but there is no critical subjectAltName';
   }
@@ -140,7 +144,8 @@ function* checkSubject({ subject, names, extensions }: TbsCertificate) {
     }
     // ASCII only: toLowerCase would also turn the Kelvin sign into "k".
     const folded = commonName.replace(/[A-Z]/g, (letter) => letter.toLowerCase());
-    if (names.length > 0 && !names.some(({ value }) => value === folded)) {
+    const standsForHost = approved.subject ? looksLikeHost(commonName) : names.length > 0;
+    if (standsForHost && !names.some(({ value }) => value === folded)) {
       yield `the common name ${quote(commonName)} is not among the subject alternative names`;
     }
   }

@@ -8,7 +8,7 @@ import { type Refusal, refuse, refuseNames } from './refusal.ts';
 export interface Template {
   name: string;
   description: string;
-  purposes: ('serverAuth' | 'clientAuth' | 'ocspSigning')[];
+  purposes: ('serverAuth' | 'clientAuth' | 'ocspSigning' | 'cmcCA')[];
   lifetime: number;
   maxLifetime: number;
 }

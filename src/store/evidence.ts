@@ -28,6 +28,9 @@ export const sshEvidenceSchema = z.object({
   address: z.union([z.ipv4(), z.ipv6()]),
 });
 
+/** The certificate request as the client protected it, out of any RA's wrapping. */
+export const cmpEvidenceSchema = z.object({ message: z.base64(), address: z.union([z.ipv4(), z.ipv6()]) });
+
 export const operatorEvidenceSchema = z.object({
   operator: z.string(),
   csr: z.base64(),
@@ -38,12 +41,13 @@ export const operatorEvidenceSchema = z.object({
 
 /** It holds no names: those of a service certificate come from the worker's configuration alone. */
 export const serviceEvidenceSchema = z.object({
-  purpose: z.enum(['listener', 'ocsp']),
+  purpose: z.enum(['listener', 'ocsp', 'cmp']),
   authorityId: z.string().optional(),
   csr: z.base64(),
 });
 
 export type AcmeEvidence = z.infer<typeof acmeEvidenceSchema>;
+export type CmpEvidence = z.infer<typeof cmpEvidenceSchema>;
 export type SshProof = z.infer<typeof sshProofSchema>;
 export type SshEvidence = z.infer<typeof sshEvidenceSchema>;
 export type OperatorEvidence = z.infer<typeof operatorEvidenceSchema>;

@@ -28,7 +28,7 @@ export function protectorFor(credentials: Credentials): messages.Protector {
 }
 
 export function createDevice(
-  rig: { server: CmpServer },
+  rig: { server: Pick<CmpServer, 'handle'> },
   credentials: Credentials = SECRET,
   transactionId = messages.newNonce(),
 ) {

@@ -14,11 +14,10 @@ import { CMP2000, CMP2021, hasImplicitConfirm, IMPLICIT_CONFIRM, type Message } 
 import { CmpError, isGranted, type StatusInfo, statuses, toRejection } from '../../formats/cmp/status.ts';
 import type { PublicKey } from '../../formats/keys.ts';
 import { parseCertificate } from '../../formats/x509.ts';
-import { findCertificationPath } from '../../policy/certification-path.ts';
+import { findCertificationPath, readIntermediates } from '../../policy/certification-path.ts';
 import type { Connection } from './connection.ts';
 import { type Conversation, converse, invalidReply, refused } from './conversation.ts';
 import type { Abortable } from './options.ts';
-import { readCertificates } from './trust.ts';
 
 export interface Enrolled {
   /** In DER, as are the others. */
@@ -108,11 +107,11 @@ function checkCertificate(
   const certificate = parseCertificate(der);
   if (!certificate.publicKey.spki.equals(publicKey.spki)) throw invalidReply('its certificate is for another key');
   // Roots from a verified reply count only when we have none of our own.
-  const anchors = trust.anchors.length > 0 ? trust.anchors : readCertificates(caPubs);
+  const anchors = trust.anchors.length > 0 ? trust.anchors : readIntermediates(caPubs);
   if (anchors.length === 0) return extraCerts;
   // A certificate may start later than now: on request, or because the CA's clock is ahead of ours.
   const when = Math.max(clock(), certificate.notBefore);
-  const path = findCertificationPath(certificate, readCertificates(extraCerts), anchors, when);
+  const path = findCertificationPath(certificate, readIntermediates(extraCerts), anchors, when);
   if (!path) throw invalidReply('its certificate has no valid path to a trust anchor');
   return path.slice(1, -1).map((issuer) => issuer.der);
 }

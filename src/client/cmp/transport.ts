@@ -47,13 +47,18 @@ export function httpTransport(address: string | URL, { timeoutMs = 60_000, ...op
   };
 }
 
+/** Some servers send a CMP error with a status of 4xx or 5xx, so the type decides. */
+export function notCmp(status: number, type: string | undefined, where: string): KeywardError | undefined {
+  if (isCmpMediaType(type)) return undefined;
+  const fault = `${where} answered with the status ${status} and the type ${quote(type ?? '')}`;
+  return new KeywardError(status >= 500 ? UNREACHABLE : 'cmp_reply_invalid', `${fault}; check the URL`);
+}
+
 async function readReply(response: IncomingMessage, where: string): Promise<Buffer> {
-  const { statusCode = 0, headers } = response;
-  // Some servers send a CMP error with a status of 4xx or 5xx, so the type decides.
-  if (!isCmpMediaType(headers['content-type'])) {
+  const fault = notCmp(response.statusCode ?? 0, response.headers['content-type'], where);
+  if (fault) {
     response.destroy();
-    const fault = `${where} answered with the status ${statusCode} and the type ${quote(headers['content-type'] ?? '')}`;
-    throw new KeywardError(statusCode >= 500 ? UNREACHABLE : 'cmp_reply_invalid', `${fault}; check the URL`);
+    throw fault;
   }
   const chunks: Buffer[] = [];
   let length = 0;

@@ -4,30 +4,17 @@ import type { Message } from '../../formats/cmp/message.ts';
 import { checkSignature, hasValidMac, protectionOf } from '../../formats/cmp/protection.ts';
 import { describeStatus } from '../../formats/cmp/status.ts';
 import { quote } from '../../formats/text.ts';
-import { type Certificate, parseCertificate } from '../../formats/x509.ts';
+import type { Certificate } from '../../formats/x509.ts';
 import { formatDn, isSameDn } from '../../formats/x509-name.ts';
-import { findCertificationPath } from '../../policy/certification-path.ts';
+import { findCertificationPath, readIntermediates } from '../../policy/certification-path.ts';
 
 /** The server chooses the count for its own MACs. This is as many as OpenSSL takes. */
 const MAX_ITERATIONS = 100_000;
-const MAX_CERTIFICATES = 16;
 
 export interface Trust {
   secret?: Buffer;
   anchors: Certificate[];
   serverName?: Buffer;
-}
-
-/** Those that we can read. One that we cannot is of no use in a path. */
-export function readCertificates(encodings: Buffer[]): Certificate[] {
-  return encodings.slice(0, MAX_CERTIFICATES).flatMap((der) => {
-    try {
-      return [parseCertificate(der)];
-    } catch (error) {
-      if (error instanceof KeywardError) return [];
-      throw error;
-    }
-  });
 }
 
 /** `certificates` are those of this reply, then those of earlier ones, which a server need not repeat. */
@@ -53,7 +40,7 @@ function verifySigner(reply: Message, encodings: Buffer[], { secret, anchors, se
   // A server that could not verify our MAC signs its error. Anything else must prove that it knows the secret.
   if (secret && reply.body.type !== 'error') throw untrusted('it is signed, but our request had a MAC');
   const { sender, senderKid } = reply.header;
-  const certificates = readCertificates(encodings);
+  const certificates = readIntermediates(encodings);
   const signer = [...certificates, ...anchors].find(
     ({ subject, subjectKeyId }) =>
       sender.type === 'directoryName' &&

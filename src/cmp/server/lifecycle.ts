@@ -53,9 +53,12 @@ function lifetimeOf<Identity>(phase: Phase, settings: Settings<Identity>): numbe
 export async function advance<Identity>(
   settings: Settings<Identity>,
   previous: Transaction,
-  phase: Phase,
+  wanted: Phase,
   last: TransactionState['last'],
 ): Promise<Transaction | undefined> {
+  const isUnheeded =
+    wanted.name === 'reporting' && wanted.notice.type === 'confirm' && settings.needsConfirm?.(wanted.notice) === false;
+  const phase: Phase = isUnheeded ? { name: 'closed', isConfirmed: confirms(wanted.notice) } : wanted;
   const next: Transaction = {
     key: previous.key,
     credential: previous.credential,

@@ -5,6 +5,7 @@ import { type SigningIdentity, signatureProtector } from '../../formats/cmp/prot
 import type { CmpError } from '../../formats/cmp/status.ts';
 import {
   type CertificateAuthority,
+  type ConfirmCall,
   type Handler,
   handlerOf,
   type InfoCall,
@@ -68,6 +69,8 @@ interface Behaviour<Identity> {
   /** Asked before a transaction starts. Only `true` allows it; a `CmpError` gives the client a reason. */
   authorize(operation: Operation<Identity>): Awaitable<boolean>;
   info?: InfoSource<Identity>;
+  /** Whether `confirm` must hear of this outcome. By default it hears of all; each that is skipped saves a write. */
+  needsConfirm?(outcome: Pick<ConfirmCall, 'status' | 'proof'>): boolean;
   /** In memory by default. */
   store?: TransactionStore;
   /** Grants implicit confirmation to clients that ask for it. */

@@ -8,6 +8,8 @@ export type Awaitable<T> = T | Promise<T>;
 export interface Origin {
   address?: string;
   path?: string;
+  /** Names the message in logs. */
+  traceId?: string;
 }
 
 /** An authenticated sender. `identity` is whatever the callback that recognised it returned. */

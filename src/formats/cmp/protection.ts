@@ -46,7 +46,7 @@ export type Protection = { kind: 'mac'; suite: MacSuite; reference?: string } | 
 export function protectionOf({ header, protection }: Message, maxIterations = DEFAULT_MAX_ITERATIONS): Protection {
   const algorithm = header.protectionAlg;
   if (!algorithm || !protection)
-    throw new CmpError('wrongIntegrity', 'the message is not protected; use a MAC or sign it');
+    throw new CmpError('badMessageCheck', 'the message is not protected; use a MAC or sign it');
   if (!isMacAlgorithm(algorithm)) return { kind: 'signature' };
   return { kind: 'mac', suite: readMacSuite(algorithm, maxIterations), reference: referenceOf(header) };
 }

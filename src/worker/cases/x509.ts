@@ -6,6 +6,7 @@ import { formatDn } from '../../formats/x509-name.ts';
 import type { Occasion, Signatory } from '../../issuers/issuer.ts';
 import { needsApproval, summarizeX509 } from '../../policy/approval.ts';
 import { type CertificateRequest, decide, type Grant } from '../../policy/decide.ts';
+import type { Refusal } from '../../policy/refusal.ts';
 import type { Policy } from '../../policy/rules.ts';
 import type { Applicant } from '../../screening/applicant.ts';
 import type { Protocol } from '../../store/schema.ts';
@@ -18,6 +19,8 @@ export interface Claim {
   caller?: Pick<Applicant, 'address' | 'accountUrl' | 'methods'>;
   /** The certificate is itself the proof of possession (RFC 9810 §5.2.8.3.2), so even its hash is a secret. */
   concealed?: boolean;
+  /** Set when it asks for more than is the caller's. The request then only says what was asked. */
+  refusal?: Refusal;
 }
 
 /** A service certificate belongs to no profile, and has rules of its own. */
@@ -67,7 +70,7 @@ export function x509Case(protocol: Protocol, claim: Claim, { profile, policy, is
     keyHash: keyHash(request.publicKey),
     about: { address: caller?.address, credential: limitation?.credential, names, subject },
     decide(now) {
-      const grant = decide(request, policy, issuer.bounds, now);
+      const grant = claim.refusal ?? decide(request, policy, issuer.bounds, now);
       if (grant.kind === 'refused') return grant;
       // An operator could approve their own request, so asking them to would add nothing.
       const held = protocol !== 'operator' && profile && needsApproval(profile.approval, request.names);

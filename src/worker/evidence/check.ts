@@ -9,6 +9,7 @@ import { sshCase } from '../cases/ssh.ts';
 import { rulesOf, x509Case } from '../cases/x509.ts';
 import type { Worker } from '../worker.ts';
 import { checkAcmeEvidence } from './acme.ts';
+import { checkCmpEvidence } from './cmp.ts';
 import { checkOperatorEvidence } from './operator.ts';
 import { checkServiceEvidence } from './service.ts';
 import { checkSshEvidence } from './ssh.ts';
@@ -34,6 +35,8 @@ async function check(row: RequestRow, worker: Worker): Promise<Case> {
   switch (row.protocol) {
     case 'acme':
       return x509Case('acme', await checkAcmeEvidence(row, profile, worker), rulesOf(profile, worker), worker);
+    case 'cmp':
+      return x509Case('cmp', await checkCmpEvidence(row, profile, worker), rulesOf(profile, worker), worker);
     case 'operator':
       return x509Case('operator', { request: checkOperatorEvidence(row, worker) }, rulesOf(profile, worker), worker);
     case 'ssh':

@@ -12,6 +12,7 @@ import type { Signatory } from '../../issuers/issuer.ts';
 import { checkConstraints } from '../../policy/decide.ts';
 import { parsePattern } from '../../policy/patterns.ts';
 import type { Policy, Template } from '../../policy/rules.ts';
+import { CMP_SERVER_NAME } from '../../policy/subjects.ts';
 import { type ServiceEvidence, serviceEvidenceSchema } from '../../store/evidence.ts';
 import type { RequestRow } from '../../store/schema.ts';
 import type { Case } from '../cases/case.ts';
@@ -19,7 +20,12 @@ import { x509Case } from '../cases/x509.ts';
 import { issuerNamed, signingAuthorities, type Worker } from '../worker.ts';
 
 /** Short, because relying parties do not check a responder's certificate for revocation. */
-const RESPONDER_LIFETIME = 3 * DAY;
+const DELEGATE_LIFETIME = 3 * DAY;
+
+const delegates = {
+  ocsp: { commonName: 'Keyward OCSP responder', usage: 'ocspSigning' },
+  cmp: { commonName: CMP_SERVER_NAME, usage: 'cmcCA' },
+} as const;
 
 interface Service {
   issuer: Signatory;
@@ -48,11 +54,11 @@ export function checkServiceEvidence(row: RequestRow, worker: Worker): Case {
 }
 
 function serviceFor({ purpose, authorityId }: ServiceEvidence, worker: Worker): Service {
-  if (purpose === 'ocsp') {
+  if (purpose !== 'listener') {
     const issuer = signingAuthorities(worker).find(({ id }) => id === authorityId);
     if (!issuer) throw new KeywardError('evidence_invalid', 'the worker has no key for that CA');
-    const subject = encodeDn({ commonName: 'Keyward OCSP responder' });
-    return { issuer, names: [], subject, purposes: ['ocspSigning'], lifetime: RESPONDER_LIFETIME };
+    const { commonName, usage } = delegates[purpose];
+    return { issuer, names: [], subject: encodeDn({ commonName }), purposes: [usage], lifetime: DELEGATE_LIFETIME };
   }
   const { tls, tls_cert, tls_names: names, tls_lifetime: lifetime } = worker.config.server;
   if (!tls || tls_cert !== undefined) {

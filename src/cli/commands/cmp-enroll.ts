@@ -1,0 +1,66 @@
+import { existsSync } from 'node:fs';
+import { resolve } from 'node:path';
+import { keyTypes } from '../../config/schema.ts';
+import { KeywardError } from '../../errors.ts';
+import { createOnce, readInput, SECRET } from '../../files.ts';
+import { generateKey } from '../../formats/keys.ts';
+import { parseName, uniqueNames } from '../../formats/names.ts';
+import { readDer } from '../../formats/pem.ts';
+import { privateKeyPem, readPrivateKey } from '../../formats/private-key.ts';
+import { parseDn } from '../../formats/x509-name.ts';
+import { choiceOption } from '../options.ts';
+import { misuse, withCmpClient } from './cmp-connection.ts';
+import { type ObtainOptions, obtainInto, validityOf } from './cmp-obtain.ts';
+
+interface Options extends ObtainOptions {
+  out: string;
+  subject?: string;
+  newKey?: string;
+  csr?: string;
+  encryptionKey?: boolean;
+  force?: boolean;
+}
+
+export function run(options: Options, given: string[]): Promise<void> {
+  if (existsSync(options.out) && !options.force) {
+    throw new KeywardError(
+      'file_exists',
+      `${options.out} exists; use \`keyward cmp renew\`, or add --force to replace it`,
+    );
+  }
+  return options.csr === undefined ? enrollKey(options, given) : enrollCsr(options, options.csr, given);
+}
+
+function enrollKey(options: Options, given: string[]): Promise<void> {
+  const { out: certificateFile, newKey: keyFile = `${options.out.replace(/\.(crt|pem|cer)$/, '')}.key` } = options;
+  if (resolve(keyFile) === resolve(certificateFile)) throw misuse('--out and --new-key name the same file');
+  if (options.keyType && existsSync(keyFile)) throw misuse(`${keyFile} exists, so no key is made; drop --key-type`);
+  const names = uniqueNames(given.map(parseName));
+  const subject = options.subject === undefined ? undefined : parseDn(options.subject);
+  if (!subject && names.length === 0) throw misuse('give a DNS name or an IP address, or a --subject');
+  const keyType = choiceOption('--key-type', options.keyType ?? 'p256', keyTypes);
+  const proof = options.encryptionKey ? 'encryptedCertificate' : 'signature';
+  const validity = validityOf(options);
+
+  return withCmpClient(options, (client) => {
+    const key = readPrivateKey(
+      createOnce(keyFile, SECRET, () => privateKeyPem(generateKey(keyType))),
+      keyFile,
+    );
+    return obtainInto(options, { certificateFile, keyFile }, (acceptance) =>
+      client.enroll({ key, subject, names, proof, ...validity, ...acceptance }),
+    );
+  });
+}
+
+function enrollCsr(options: Options, file: string, given: string[]): Promise<void> {
+  const { subject, newKey, keyType, encryptionKey, lifetime } = options;
+  if (given.length > 0 || subject || newKey || keyType || encryptionKey || lifetime) {
+    throw misuse('a CSR says it all; drop the names, --subject, --lifetime and the options for a key');
+  }
+  const [csr, another] = readDer(readInput(file, 'the CSR'), ['CERTIFICATE REQUEST', 'NEW CERTIFICATE REQUEST']);
+  if (another) throw misuse(`${file} holds several CSRs; give one at a time`);
+  return withCmpClient(options, (client) =>
+    obtainInto(options, { certificateFile: options.out }, (acceptance) => client.enroll({ csr, ...acceptance })),
+  );
+}

@@ -1,0 +1,62 @@
+// Who may start what. The front turns strangers and floods away; whether to sign is wholly the worker's decision.
+import { audit, refusalEvent } from '../audit/audit.ts';
+import { CmpError } from '../formats/cmp/status.ts';
+import { timestamp } from '../formats/text.ts';
+import { type CmpCaller, callerWithCertificate, callerWithSecret } from '../operations/cmp-caller.ts';
+import { checkAddress } from '../policy/access.ts';
+import { countEvent, refusalsKey, runningCounter } from '../store/counters.ts';
+import { credentialStatus, findCredential } from '../store/credentials.ts';
+import { ID_PATTERN } from '../store/ids.ts';
+import type { CmpFront } from './front.ts';
+import type { Operation, Refusal } from './server/options.ts';
+import type { Authenticator } from './server/sender.ts';
+
+export function authenticator(front: CmpFront): Authenticator<CmpCaller> {
+  const { store, profile, secrets, clock } = front;
+  return {
+    // A credential that is used or has expired can still finish its transactions. `authorize` lets it start none.
+    async secret(id) {
+      const row = ID_PATTERN.test(id) ? await findCredential(store, { id }) : undefined;
+      if (row?.kind !== 'cmp' || row.profile !== profile.name || row.revokedAt !== null) return undefined;
+      return { secret: secrets.decrypt(row.secret, id), identity: callerWithSecret(row) };
+    },
+    async certificate(certificate, others) {
+      const identity = await callerWithCertificate(front, certificate, others, clock());
+      return identity && { identity };
+    },
+    registrationAuthority: (_, caller) => caller.isRegistrationAuthority === true,
+  };
+}
+
+export async function checkAccess(front: CmpFront, { type, sender, origin }: Operation<CmpCaller>): Promise<void> {
+  const { store, config, profile } = front;
+  const { actor, credential } = sender.identity;
+  const now = front.clock();
+  const barred = checkAddress(origin.address ?? '', profile.access);
+  if (barred) throw new CmpError('notAuthorized', barred.detail);
+  const status = credential ? credentialStatus(credential, now) : 'active';
+  if (status !== 'active') throw new CmpError('notAuthorized', `the credential is ${status}; ask for a new one`);
+
+  const refusals = type === 'issue' ? await runningCounter(store, { key: refusalsKey(actor), now }) : undefined;
+  if (refusals && refusals.count >= config.limits.refusals_per_hour) {
+    const advice = `try again after ${timestamp(refusals.resetAt)}`;
+    throw new CmpError('systemUnavail', `too many of your requests were refused or held; ${advice}`);
+  }
+}
+
+/**
+ * Anyone who has overheard a message can send it again and have it refused. So these refusals have a count of their
+ * own, which bounds the audit trail and locks nobody out.
+ */
+export async function auditRefusal(front: CmpFront, { error, origin, sender }: Refusal<CmpCaller>): Promise<void> {
+  const { store, config, profile } = front;
+  if (!sender || front.audited.has(error) || error.failInfo.some((info) => info.startsWith('system'))) return;
+  const { actor } = sender.identity;
+  const [key, now, limit] = [refusalsKey(`message ${actor}`), front.clock(), config.limits.refusals_per_hour];
+  if (((await runningCounter(store, { key, now }))?.count ?? 0) >= limit) return;
+  const refusal = { code: error.failInfo.join(), detail: error.message };
+  await store.write(async (tx) => {
+    if ((await countEvent(tx, key, now)).count > limit) return;
+    await audit(tx, now, refusalEvent(actor, profile.name, refusal, { protocol: 'cmp', address: origin.address }));
+  });
+}

@@ -1,0 +1,49 @@
+import type { RevocationRequest } from '../formats/cmp/revocation.ts';
+import { CmpError } from '../formats/cmp/status.ts';
+import { parseCertificate } from '../formats/x509.ts';
+import { isSameDn } from '../formats/x509-name.ts';
+import type { CmpCaller } from '../operations/cmp-caller.ts';
+import { leafReasons, recordRevocation } from '../operations/revoke.ts';
+import { entitlesToName, entitlesToSubject } from '../policy/subjects.ts';
+import { certificatesWithSerial } from '../store/certificates.ts';
+import type { CertificateRow } from '../store/schema.ts';
+import type { CmpFront } from './front.ts';
+import type { RevocationDecision, RevokeCall } from './server/handler.ts';
+
+export async function revoke(
+  front: CmpFront,
+  { request, sender, origin }: RevokeCall<CmpCaller>,
+): Promise<RevocationDecision> {
+  const caller = sender.identity;
+  const reason = leafReasons.find((each) => each === request.reason);
+  if (!reason) throw new CmpError('badRequest', `the reason ${request.reason} is not for a device's certificate`);
+  const row = await certificateNamed(front, request);
+  const isHolder = row.id === caller.row?.id;
+  if (!isHolder && !mayRevoke(caller, row)) {
+    throw new CmpError('notAuthorized', `that certificate is not one that ${caller.entitlement.holder} may revoke`);
+  }
+  const revocation = { reason, actor: caller.actor, speaksForKey: isHolder, traceId: origin.traceId };
+  if (await front.store.write((tx) => recordRevocation(tx, row, revocation, front.clock()))) return { kind: 'revoked' };
+  throw new CmpError('certRevoked', 'the certificate is already revoked');
+}
+
+async function certificateNamed({ store, profile }: CmpFront, { serial, issuer }: RevocationRequest) {
+  const row = (await certificatesWithSerial(store, { serial })).find(
+    (each) =>
+      each.protocol === 'cmp' &&
+      each.profile === profile.name &&
+      each.concealed === 0 &&
+      isSameDn(parseCertificate(each.der).issuer, issuer),
+  );
+  if (row) return row;
+  throw new CmpError('badCertId', 'this profile has issued no such certificate by CMP');
+}
+
+/** An RA may revoke what it could have asked for. */
+function mayRevoke({ isRegistrationAuthority, entitlement }: CmpCaller, row: CertificateRow): boolean {
+  if (!isRegistrationAuthority) return false;
+  const { names, subject } = parseCertificate(row.der);
+  return names.length > 0
+    ? names.every((name) => entitlesToName(entitlement, name))
+    : entitlesToSubject(entitlement, subject);
+}

@@ -1,0 +1,181 @@
+// Which subject and names a device gets of those that it asks for.
+import { KeywardError } from '../errors.ts';
+import type { Csr } from '../formats/csr.ts';
+import { type Name, parseDnsName, parseIpName, parseName, uniqueNames } from '../formats/names.ts';
+import { quote } from '../formats/text.ts';
+import { encodeDn, formatDn, isEmptyDn, isSameDn, parseDn } from '../formats/x509-name.ts';
+import { covers, overlaps, type Pattern, parsePattern } from './patterns.ts';
+import { type Refusal, refuse } from './refusal.ts';
+import type { Policy } from './rules.ts';
+import { matchesGlob } from './ssh/glob.ts';
+
+/** Clients know the CMP server by this name, so no device may have it. */
+export const CMP_SERVER_NAME = 'Keyward CMP server';
+
+/** RFC 5280 appendix A: ub-common-name, and the largest bound of any other attribute that has a short name. */
+const MAX_COMMON_NAME = 64;
+const MAX_VALUE = 255;
+const PLACEHOLDER = /\{(\w+)\}/g;
+
+/** What one caller may have, within its profile's policy. */
+export interface Entitlement {
+  /** Who it is, in words. */
+  holder: string;
+  /** Undefined for every name that the profile allows. */
+  names?: Pattern[];
+  subjects: string[];
+  /** A subject that is already the caller's, in DER. */
+  ownSubject?: Buffer;
+}
+
+export interface Identity {
+  kind: 'identity';
+  names: Name[];
+  /** Absent where the first name, as the common name, says it all. */
+  subject?: Buffer;
+  /** Part of the subject was not granted. */
+  isTrimmed: boolean;
+}
+
+interface Attribute {
+  type: string;
+  /** Escaped as in RFC 4514. */
+  value: string;
+}
+
+/** Nothing for a subject that we would not write: one with a multi-valued, unknown, empty or invisible part. */
+function attributesOf(written: string): Attribute[] | undefined {
+  const attributes: Attribute[] = [];
+  for (const part of written.match(/(?:\\.|[^\\,])+/gs) ?? []) {
+    const [, type, value] = /^([a-z]+)=(?!#)((?:\\[^0-9a-f]|[^\\+])+)$/i.exec(part) ?? [];
+    if (!type || !value || value.length > (type === 'CN' ? MAX_COMMON_NAME : MAX_VALUE)) return undefined;
+    attributes.push({ type, value });
+  }
+  // Tools disagree on which end comes first, so only the order among attributes of one type counts.
+  return attributes.sort((a, b) => a.type.localeCompare(b.type, 'en'));
+}
+
+/** `CN=pump-*,O=Plant`: exactly these attributes, where `*` is any text within one value. */
+export function parseSubjectPattern(text: string): string {
+  const pattern = formatDn(parseDn(text));
+  if (attributesOf(pattern)?.length) return pattern;
+  throw new KeywardError(
+    'pattern_invalid',
+    `${quote(text)} is not a subject pattern; write one like "CN=pump-*,O=Plant"`,
+  );
+}
+
+/** A name pattern in which `{serialNumber}`, say, is yet to be filled in. */
+export function parseDeviceName(text: string): string {
+  parsePattern(text.replace(PLACEHOLDER, 'x'));
+  return text;
+}
+
+/** What a manufacturer's rule gives one device. A pattern that its subject cannot fill in gives it nothing. */
+export function deviceEntitlement(holder: string, rule: { allow: string[]; subjects: string[] }, subject: Buffer) {
+  const attributes = attributesOf(formatDn(subject)) ?? [];
+  function fill(pattern: string, fits: RegExp): string[] {
+    let isComplete = true;
+    const filled = pattern.replace(PLACEHOLDER, (_, name: string) => {
+      const [found, another] = attributes.filter(({ type }) => type.toLowerCase() === name.toLowerCase());
+      isComplete &&= found !== undefined && !another && fits.test(found.value);
+      return found?.value ?? '';
+    });
+    return isComplete ? [filled] : [];
+  }
+  return {
+    holder,
+    names: rule.allow
+      .flatMap((each) => fill(each, /^[a-z0-9.-]+$/i))
+      .flatMap((each) => unlessInvalid(parsePattern, each)),
+    subjects: rule.subjects.flatMap((each) => fill(each, /^[^*]+$/)),
+    ownSubject: rule.subjects.length === 0 ? subject : undefined,
+  } satisfies Entitlement;
+}
+
+/** The holder of a certificate may have again what is in it. A wildcard there stands only for itself. */
+export function holderEntitlement(holder: string, { names, subject }: { names: Name[]; subject: Buffer }): Entitlement {
+  const exactly = ({ type, value }: Name): Pattern =>
+    type === 'ip' ? parsePattern(value) : { kind: 'name', text: value };
+  return { holder, names: names.map(exactly), subjects: [], ownSubject: subject };
+}
+
+function unlessInvalid<I, T>(parse: (input: I) => T, input: I): T[] {
+  try {
+    return [parse(input)];
+  } catch (error) {
+    if (error instanceof KeywardError) return [];
+    throw error;
+  }
+}
+
+/** Whether any verifier might take it for a host, which is more than is a valid name. */
+export function looksLikeHost(commonName: string): boolean {
+  const text = commonName.normalize('NFKC').trim().toLowerCase();
+  if (text === 'localhost' || (/^\[?[0-9a-f.]*:[0-9a-f.]*:[0-9a-f:.]*\]?$/.test(text) && !isHardwareAddress(text)))
+    return true;
+  return /[.。*]/.test(text) && /^[\p{L}\p{M}\p{N}_*.。-]+$/u.test(text);
+}
+
+const isHardwareAddress = (text: string) => /^[0-9a-f]{2}(:[0-9a-f]{2}){5}$/.test(text);
+
+export function entitlesToName({ names }: Entitlement, name: Name): boolean {
+  return names?.some((pattern) => covers(pattern, name)) ?? true;
+}
+
+export function entitlesToSubject({ subjects, ownSubject }: Entitlement, subject: Buffer): boolean {
+  const asked = attributesOf(formatDn(subject));
+  const isServer = ({ value }: Attribute) => value.replace(/[\\\s]/g, '').toLowerCase() === SERVER_SPELLING;
+  if (!asked?.length || asked.some(isServer)) return false;
+  const fits = (pattern: Attribute[] | undefined, matches: (wanted: string, value: string) => boolean) =>
+    pattern?.length === asked.length &&
+    pattern.every(({ type, value }, index) => type === asked[index]?.type && matches(value, asked[index].value));
+  if (ownSubject && fits(attributesOf(formatDn(ownSubject)), (own, value) => own === value)) return true;
+  return subjects.some((pattern) => fits(attributesOf(pattern), matchesGlob));
+}
+
+const SERVER_SPELLING = CMP_SERVER_NAME.replaceAll(' ', '').toLowerCase();
+
+type Asked = Pick<Csr, 'subject' | 'commonNames' | 'names'>;
+
+/** A common name is a name if it looks like one or the policy speaks of it, whatever a subject pattern says. */
+function namesIn({ commonNames, names }: Asked, { allow, deny }: Policy): { hosts: Name[]; names: Name[] } {
+  const isListed = (name: Name) => [...allow, ...deny].some((pattern) => overlaps(pattern, name));
+  const hosts = commonNames.flatMap((text) =>
+    looksLikeHost(text) ? [parseName(text)] : unlessInvalid(parseName, text).filter(isListed),
+  );
+  const alternatives = names.map(({ type, value }) => (type === 'ip' ? parseIpName(value) : parseDnsName(value)));
+  return { hosts, names: uniqueNames([...alternatives, ...hosts]) };
+}
+
+/** A name that is not the caller's is refused, and a subject that is not is dropped. The profile judges the names next. */
+export function grantIdentity(asked: Asked, entitlement: Entitlement, policy: Policy): Identity | Refusal {
+  let found: ReturnType<typeof namesIn>;
+  try {
+    found = namesIn(asked, policy);
+  } catch (error) {
+    if (error instanceof KeywardError) return refuse('name_refused', error.message);
+    throw error;
+  }
+  const { names, hosts } = found;
+  const foreign = names.find((name) => !entitlesToName(entitlement, name));
+  if (foreign) return refuse('name_refused', `${foreign.value} is outside the names of ${entitlement.holder}`);
+
+  const host = hosts.find(({ value }) => value.length <= MAX_COMMON_NAME)?.value;
+  const plain = encodeDn({ commonName: host });
+  const isPlain = isEmptyDn(asked.subject) || formatDn(asked.subject).toLowerCase() === formatDn(plain).toLowerCase();
+  // Written anew from its text, so that none of the client's encoding is signed.
+  const [subject] =
+    !isPlain && entitlesToSubject(entitlement, asked.subject) ? unlessInvalid(parseDn, formatDn(asked.subject)) : [];
+  if (subject && isSameDn(subject, asked.subject)) return { kind: 'identity', names, subject, isTrimmed: false };
+  if (names.length === 0 && !isPlain) {
+    const fault = `the subject ${quote(formatDn(asked.subject))} holds no allowed name`;
+    return refuse('name_refused', `${fault}, and is not among the subjects of ${entitlement.holder}`);
+  }
+  return {
+    kind: 'identity',
+    names,
+    subject: host && host !== names[0]?.value ? plain : undefined,
+    isTrimmed: !isPlain,
+  };
+}

@@ -1,0 +1,170 @@
+// `openssl cmp` against `keyward serve`.
+import { writeFile } from 'node:fs/promises';
+import { request as httpRequest } from 'node:http';
+import { join } from 'node:path';
+import { beforeAll, describe, expect, onTestFinished, test } from 'vitest';
+import { createCsr } from '../../src/formats/csr.ts';
+import { generateKey } from '../../src/formats/keys.ts';
+import { toPem } from '../../src/formats/pem.ts';
+import { formatDn, parseCertificate, parseDn } from '../../src/library/cmp.ts';
+import { CA, holder, rsaKey } from '../cmp/pki.ts';
+import { listen } from '../cmp/rig.ts';
+import { createKeyward, freeListeners, type Keyward } from '../support/keyward-process.ts';
+import { type CmpOptions, OPENSSL_RELEASES, type OpensslRelease, opensslCmp } from '../support/openssl-cmp.ts';
+import { startPostgres } from '../support/postgres.ts';
+import { HOLDING, operatorOf } from './cmp-operator.ts';
+
+const factory = holder(undefined, 'CN=Factory Root', CA);
+
+async function deviceFor(release: OpensslRelease, keyward: Keyward, url = `${keyward.plainUrl}/.well-known/cmp`) {
+  const openssl = opensslCmp(release);
+  const { id, secret } = await operatorOf(keyward).newCredential();
+  const newkey = openssl.keyFile(generateKey('p256'));
+  const run = (options: CmpOptions) => openssl.run(url, options);
+  return {
+    openssl,
+    run,
+    mac: { ref: id, secret: `pass:${secret}` },
+    ir: { cmd: 'ir', newkey, subject: '/CN=device.test', certout: 'first.pem' },
+    signed: { cert: 'first.pem', key: newkey, trusted: keyward.rootPath },
+    issued: (file = 'first.pem') => parseCertificate(openssl.readCertificates(file)[0]),
+    async succeed(options: CmpOptions) {
+      const { ok, output } = await run(options);
+      expect(ok, output).toBe(true);
+      return output;
+    },
+  };
+}
+
+let keyward: Keyward;
+beforeAll(async () => {
+  keyward = await createKeyward(HOLDING);
+  await keyward.run(['init']);
+  await writeFile(join(keyward.folder, 'factory.pem'), toPem('CERTIFICATE', factory.certificate));
+  await keyward.serve([], { KEYWARD_PROFILES__DEFAULT__CMP__MANUFACTURERS__FACTORY__ANCHORS: 'factory.pem' });
+  return keyward.close;
+});
+
+describe.each(OPENSSL_RELEASES)('OpenSSL %s', (release) => {
+  test('enrolls with a MAC, updates its key, asks again, and revokes', async () => {
+    const { openssl, succeed, run, mac, ir, signed, issued } = await deviceFor(release, keyward);
+    expect(await succeed({ ...ir, ...mac, out_trusted: keyward.rootPath })).toContain('sending CERTCONF');
+    expect(issued().names).toEqual([{ type: 'dns', value: 'device.test' }]);
+
+    const kur = { cmd: 'kur', ...signed, newkey: openssl.keyFile(generateKey('p384')), certout: 'next.pem' };
+    await succeed({ ...kur, expect_sender: '/CN=Keyward CMP server', days: 90 });
+    expect(issued('next.pem')).toMatchObject({ names: issued().names, publicKey: { type: 'p384' } });
+    expect(await succeed({ ...kur, cmd: 'cr', implicit_confirm: true })).not.toContain('sending CERTCONF');
+
+    await succeed({ cmd: 'rr', ...signed, oldcert: 'first.pem', revreason: 4 });
+    expect(await operatorOf(keyward).statusOf(issued().serial)).toBe('revoked');
+    expect(await run(kur)).toMatchObject({ ok: false, output: expect.stringContaining('certRevoked') });
+  });
+
+  test('enrolls by p10cr over HTTPS, and asks for the CA certificates', async () => {
+    const url = `${keyward.url}/.well-known/cmp/p/default/pkcs10`;
+    const { openssl, succeed, mac, issued } = await deviceFor(release, keyward, url);
+    const csr = openssl.file(createCsr(generateKey('p256'), [], parseDn('CN=csr.test')));
+    const common = { ...mac, tls_trusted: keyward.rootPath };
+    await succeed({ cmd: 'p10cr', csr, certout: 'first.pem', implicit_confirm: true, ...common });
+    expect(issued().commonName).toBe('csr.test');
+    expect(await succeed({ cmd: 'genm', infotype: 'caCerts', cacertsout: 'ca.pem', ...common })).toContain('GENP');
+  });
+
+  test("enrolls with a manufacturer's certificate", async () => {
+    const { openssl, succeed, ir, issued } = await deviceFor(release, keyward);
+    const { certificate, key } = holder(factory, 'serialNumber=SN7,O=Factory');
+    const signer = { cert: openssl.certificateFile(certificate), key: openssl.keyFile(key), trusted: keyward.rootPath };
+    await succeed({ ...ir, ...signer, subject: undefined });
+    expect(formatDn(issued().subject)).toBe('serialNumber=SN7,O=Factory');
+  });
+
+  test('proves an RSA key by decrypting its certificate', async () => {
+    const { openssl, succeed, mac, ir, issued } = await deviceFor(release, keyward);
+    await succeed({ ...ir, ...mac, newkey: openssl.keyFile(rsaKey()), popo: 2 });
+    expect(await operatorOf(keyward).statusOf(issued().serial)).toBe('valid');
+  });
+
+  test('is told why a name or a secret is refused', async () => {
+    const { run, mac, ir } = await deviceFor(release, keyward);
+    expect((await run({ ...ir, ...mac, subject: '/CN=bank.example' })).output).toContain('matches no allow pattern');
+    const wrong = await run({ ...ir, ...mac, secret: 'pass:wrong', trusted: keyward.rootPath });
+    expect(wrong).toMatchObject({ ok: false, output: expect.stringContaining('badMessageCheck') });
+  });
+
+  test('has a certificate revoked by rejecting it', async () => {
+    const { openssl, run, mac, ir } = await deviceFor(release, keyward);
+    const subject = `/CN=rejected-${release}x.test`;
+    expect((await run({ ...ir, ...mac, subject, out_trusted: openssl.certificateFile(factory.certificate) })).ok).toBe(
+      false,
+    );
+    expect(await operatorOf(keyward).certificates(subject.slice(4))).toMatchObject([{ status: 'revoked' }]);
+  });
+
+  test('waits, and is approved or told why not', async () => {
+    const { succeed, run, mac, ir, issued } = await deviceFor(release, keyward);
+    const { decide } = operatorOf(keyward);
+    await Promise.all([succeed({ ...ir, ...mac, subject: '/CN=yes.held.test' }), decide('yes.held.test', 'approve')]);
+    expect(issued().commonName).toBe('yes.held.test');
+    const [refused] = await Promise.all([
+      run({ ...ir, ...mac, subject: '/CN=no.held.test' }),
+      decide('no.held.test', 'reject', '--reason', 'not our pump'),
+    ]);
+    expect(refused).toMatchObject({ ok: false, output: expect.stringContaining('not our pump') });
+  });
+});
+
+/** A load balancer that asks `next` where each message goes. */
+function balance(next: (sent: number) => Promise<string>): Promise<string> {
+  let sent = 0;
+  return listen(async (request, response) => {
+    const { method, headers } = request;
+    const upstream = httpRequest(`${await next(sent++)}/.well-known/cmp`, { method, headers, agent: false }, (answer) =>
+      answer.pipe(response.writeHead(answer.statusCode ?? 502, answer.headers)),
+    );
+    request.pipe(upstream.on('error', () => response.destroy()));
+  });
+}
+
+test.each(OPENSSL_RELEASES)('OpenSSL %s polls on, signed, after a crash between two polls', async (release) => {
+  const own = await createKeyward(HOLDING);
+  onTestFinished(own.close);
+  const server = await own.serve();
+  const { openssl, succeed, mac, ir, signed, issued } = await deviceFor(release, own);
+  const { decide, statusOf } = operatorOf(own);
+  await Promise.all([succeed({ ...ir, ...mac, subject: '/CN=a.held.test' }), decide('a.held.test', 'approve')]);
+
+  const url = await balance(async (sent) => {
+    if (sent === 2) {
+      await server.stop('SIGKILL');
+      await own.serve();
+      await decide('a.held.test', 'approve');
+    }
+    return own.plainUrl;
+  });
+  const { ok, output } = await openssl.run(url, { cmd: 'kur', ...signed, certout: 'next.pem', keep_alive: 0 });
+  expect(ok, output).toBe(true);
+  expect(await statusOf(issued('next.pem').serial)).toBe('valid');
+});
+
+test('each message of a transaction may go to another replica, on PostgreSQL', async () => {
+  const postgres = await startPostgres();
+  const own = await createKeyward({ ...HOLDING, KEYWARD_DATABASE__URL: await postgres.createDatabase() });
+  onTestFinished(() => own.close().then(postgres.close));
+  await own.serve(['--role', 'worker']);
+  const replicas = await Promise.all([freeListeners(), freeListeners()]);
+  await Promise.all(replicas.map(({ env }) => own.serve(['--role', 'cmp'], env)));
+  const url = await balance(async (sent) => String(replicas[sent % 2]?.plainUrl));
+  const { decide, statusOf } = operatorOf(own);
+
+  for (const release of OPENSSL_RELEASES) {
+    const { succeed, mac, ir, signed, issued } = await deviceFor(release, own, url);
+    for (const command of [
+      { ...ir, ...mac, subject: '/CN=a.held.test' },
+      { cmd: 'kur', ...signed, certout: 'next.pem' },
+    ]) {
+      await Promise.all([succeed({ ...command, keep_alive: 0 }), decide('a.held.test', 'approve')]);
+    }
+    expect(await statusOf(issued('next.pem').serial)).toBe('valid');
+  }
+});
