@@ -8,6 +8,7 @@ import { describeMachine, type Result, renderResults } from './report.ts';
 import type { Target, Workload } from './workload.ts';
 import { acmeOrder } from './workloads/acme-order.ts';
 import { ariLookup } from './workloads/ari.ts';
+import { cmpWorkloads } from './workloads/cmp.ts';
 import { bulkWork, largeInventory } from './workloads/inventory.ts';
 import { mutualTls } from './workloads/mutual-tls.ts';
 import { ocspQuery, ordersUnderOcspFlood } from './workloads/ocsp.ts';
@@ -22,6 +23,7 @@ const WORKLOADS: Workload[] = [
   mutualTls,
   largeInventory,
   bulkWork,
+  ...cmpWorkloads,
 ];
 
 /** One client alone is too little load to bring a server's JIT compiler and pools to their steady state. */

@@ -46,7 +46,7 @@ export function serverFor(host: FrontHost, config: Config, profile: Profile): Cm
     secrets: secretBox(config.paths, 'cmp'),
     audited: new WeakSet(),
   };
-  const signer = async () => delegatesOf(host)(await vouchingAuthority(front));
+  const signer = async () => delegatesOf(host)(await vouchingAuthority(front))(front.secrets);
   const onError = (error: unknown) => reportError(host, error);
   const audits = new WeakMap<Origin, Promise<unknown>>();
 

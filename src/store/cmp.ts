@@ -4,7 +4,7 @@ import { idAt } from './ids.ts';
 import type { CredentialRow } from './schema.ts';
 import { change, changeReturning, insertInto, literal, selectAll, selectOne } from './statement.ts';
 import type { Reader } from './store.ts';
-import type { CmpTransactionRow } from './tables/cmp.ts';
+import type { CmpTables, CmpTransactionRow } from './tables/cmp.ts';
 
 const TIME_DIGITS = 12;
 export const ALL_CREDENTIALS = '';
@@ -83,4 +83,25 @@ export const countOpen = changeReturning((db, p: { credential: string; by: numbe
 
 export const dropIdleCount = change((db, p: { credential: string }) =>
   db.deleteFrom('cmp_open').where('credential', '=', p.credential).where('count', '=', 0),
+);
+
+export const findSigner = selectOne((db, p: { authorityId: string }) =>
+  db
+    .selectFrom('cmp_signers')
+    .innerJoin('certificates', 'certificates.id', 'certificateId')
+    .select(['id', 'key', 'der', 'notBefore', 'notAfter', 'revokedAt'])
+    .where('cmp_signers.authorityId', '=', p.authorityId),
+);
+
+/** Does nothing unless the signer is still `previous`, or there is none. */
+export const replaceSigner = change((db, p: CmpTables['cmp_signers'] & { previous: string }) =>
+  db
+    .insertInto('cmp_signers')
+    .values({ authorityId: p.authorityId, certificateId: p.certificateId, key: p.key })
+    .onConflict((on) =>
+      on
+        .column('authorityId')
+        .doUpdateSet({ certificateId: p.certificateId, key: p.key })
+        .where('cmp_signers.certificateId', '=', p.previous),
+    ),
 );

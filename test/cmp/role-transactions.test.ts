@@ -159,16 +159,18 @@ test('an address that the profile denies can start nothing', async () => {
   await expect(clientOf(ca, await newSecret(ca)).info.caCertificates()).rejects.toThrow(/deny_from/);
 });
 
-test('the signer of replies is replaced when it is half spent, or revoked', async () => {
+test('the signer of replies outlasts a restart, and is replaced when it is half spent, or revoked', async () => {
   const ca = await ownCa();
   const signer = await enrolled(clientOf(ca, await newSecret(ca)), asking('CN=a.test'));
   const current = async () =>
     parseCertificate(present((await deviceOf(ca, signer).send({ type: 'genm', value: [] })).extraCerts[0])).serial;
   const first = await current();
+  await ca.restart();
+  expect(await current()).toBe(first);
   ca.advance(2 * DAY);
   await eventually(async () => expect(await current()).not.toBe(first));
   const second = await current();
   await revokeCertificate(ca.session, second, 'keyCompromise');
-  ca.advance(61 * SECOND);
+  ca.advance(SECOND);
   await eventually(async () => expect([first, second]).not.toContain(await current()));
 });

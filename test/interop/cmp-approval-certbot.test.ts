@@ -38,5 +38,7 @@ test("certbot hears an operator's reason for a rejection", async () => {
     expect(certbot(folder, 'no.held.test')).rejects.toThrow(),
     operatorOf(deployment.keyward).decide('no.held.test', 'reject', '--reason', 'not our site'),
   ]);
-  expect(await readFile(join(folder, 'logs/letsencrypt.log'), 'utf8')).toMatch(/Error: .*not our site/);
+  expect(await readFile(join(folder, 'logs/letsencrypt.log'), 'utf8')).toContain(
+    'an operator rejected it: not our site',
+  );
 });

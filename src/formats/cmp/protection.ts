@@ -1,6 +1,6 @@
 // RFC 9810 §5.1.3: making and checking the protection of a message. Whom to trust is for the caller to say.
 import { isUtf8 } from 'node:buffer';
-import { type KeyObject, timingSafeEqual } from 'node:crypto';
+import { hash, type KeyObject, timingSafeEqual } from 'node:crypto';
 import { LRUCache } from 'lru-cache';
 import { KeywardError } from '../../errors.ts';
 import type { GeneralName } from '../general-name.ts';
@@ -58,9 +58,18 @@ function referenceOf({ senderKid, sender }: Header): string | undefined {
   return failingWith('badDataFormat', () => commonNamesOf(sender.value)).at(-1);
 }
 
+/** Where a front and the worker are one process, the second check of a message need not derive its key again. */
+const recentlyValid = new LRUCache<string, true>({ max: 1024 });
+const NOTHING = Buffer.alloc(0);
+
 export function hasValidMac({ protectedPart, protection }: Message, suite: MacSuite, secret: Buffer): boolean {
+  // The suite is part of the header, so these three decide the outcome.
+  const id = hash('sha256', Buffer.concat([hash('sha256', secret, 'buffer'), protectedPart, protection ?? NOTHING]));
+  if (recentlyValid.delete(id)) return true;
   const expected = computeMac(suite, secret, protectedPart);
-  return protection?.length === expected.length && timingSafeEqual(protection, expected);
+  const isValid = protection?.length === expected.length && timingSafeEqual(protection, expected);
+  if (isValid) recentlyValid.set(id, true);
+  return isValid;
 }
 
 /** Every message of a transaction carries the same certificate. */

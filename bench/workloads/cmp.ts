@@ -1,0 +1,95 @@
+// `openssl cmp -repeat` is the client, so one operation is one run of it.
+import { X509Certificate } from 'node:crypto';
+import { readFile, writeFile } from 'node:fs/promises';
+import { join } from 'node:path';
+import { fileURLToPath } from 'node:url';
+import { z } from 'zod';
+import { toPem } from '../../src/formats/pem.ts';
+import { privateKeyPem } from '../../src/formats/private-key.ts';
+import { holder, root } from '../../test/cmp/pki.ts';
+import { startProgram } from '../../test/support/peers.ts';
+import { freePort } from '../../test/support/ports.ts';
+import { startKeyward } from '../servers/keyward.ts';
+import { startPinned } from '../servers/pinned-process.ts';
+import type { Server, Site, Target, Workload } from '../workload.ts';
+
+const OPENSSL = fileURLToPath(new URL('../../.peers/openssl-3.5/bin/openssl', import.meta.url));
+const TRANSACTIONS_PER_RUN = 10;
+const device = holder(root, 'CN=device.test');
+
+interface CmpServer extends Server {
+  url: string;
+  rootFile: string;
+  id: string;
+  secret: string;
+}
+
+export const cmpWorkloads: Workload[] = (['mac', 'signed'] as const).map((protection) => ({
+  name: `cmp-${protection}`,
+  title: `CMP, ${protection === 'mac' ? 'ir with a MAC' : 'signed cr'} and certConf: runs of ${TRANSACTIONS_PER_RUN} transactions`,
+  targets: { keyward: transactions(keyward, protection), 'openssl-mock': transactions(mock, protection) },
+}));
+
+async function keyward(site: Site): Promise<CmpServer> {
+  const server = await startKeyward(site);
+  const created = await server.run(['credential', 'create', '--kind', 'cmp', '--name', 'bench', '--json']);
+  const credential = z.object({ id: z.string(), secret: z.string() }).parse(JSON.parse(created));
+  return { ...server, ...credential, url: `${server.plainUrl}/.well-known/cmp`, rootFile: 'data/ca/root.pem' };
+}
+
+/** It answers every request with one fixed certificate, and stores nothing. */
+async function mock(site: Site): Promise<CmpServer> {
+  const signer = holder(root, 'CN=Mock');
+  for (const [name, { certificate }] of Object.entries({ root, signer, fixed: device })) {
+    await writeFile(join(site.folder, `${name}.pem`), toPem('CERTIFICATE', certificate));
+  }
+  await writeFile(join(site.folder, 'signer.key'), privateKeyPem(signer.key));
+  const [port, id, secret] = [await freePort(), 'bench', 'a secret for the mock'];
+  const command = [
+    ...[OPENSSL, 'cmp', '-config', '', '-port', `${port}`, '-verbosity', '3', '-rsp_cert', 'fixed.pem'],
+    ...['-srv_ref', id, '-srv_secret', `pass:${secret}`],
+    ...['-srv_cert', 'signer.pem', '-srv_key', 'signer.key', '-srv_trusted', 'root.pem'],
+  ];
+  const processes = [await startPinned(site, { name: 'openssl', command, ready: { port } })];
+  const version = (await startProgram(OPENSSL, ['version']).exited).stdout.split(' ')[1] ?? '';
+  return { version, processes, id, secret, url: `http://127.0.0.1:${port}/pkix/`, rootFile: 'root.pem' };
+}
+
+function transactions(start: (site: Site) => Promise<CmpServer>, protection: 'mac' | 'signed'): Target {
+  return async (site) => {
+    const server = await start(site);
+    await writeFile(join(site.folder, 'device.key'), privateKeyPem(device.key));
+
+    /** The client checks each certificate against the root before it confirms it. */
+    async function run(out: string, ...args: string[]): Promise<void> {
+      const common = [
+        ...['cmp', '-config', '', '-server', server.url, '-verbosity', '3', '-certout', out],
+        ...['-newkey', 'device.key', '-subject', '/CN=device.test'],
+        ...['-trusted', server.rootFile, '-out_trusted', server.rootFile],
+      ];
+      const { code, stdout, stderr } = await startProgram(OPENSSL, [...common, ...args], { cwd: site.folder }).exited;
+      if (code !== 0) throw new Error(`openssl cmp exited with ${code}: ${stdout}${stderr}`);
+    }
+
+    const mac = ['-cmd', 'ir', '-ref', server.id, '-secret', `pass:${server.secret}`];
+    await run('device.pem', ...mac);
+    const command = protection === 'mac' ? mac : ['-cmd', 'cr', '-cert', 'device.pem', '-key', 'device.key'];
+    return {
+      server,
+      async connect(count) {
+        const files = Array.from({ length: count }, (_, index) => `issued-${index}.pem`);
+        return {
+          clients: files.map((file) => () => run(file, ...command, '-repeat', `${TRANSACTIONS_PER_RUN}`)),
+          prepare() {},
+          async verify() {
+            for (const file of files) {
+              const issued = new X509Certificate(await readFile(join(site.folder, file)));
+              if (!issued.checkPrivateKey(device.key)) throw new Error(`${file} is for another key`);
+            }
+            return files.length;
+          },
+        };
+      },
+    };
+  };
+}
