@@ -48,15 +48,19 @@ export async function checkAccess(front: CmpFront, { type, sender, origin }: Ope
  * Anyone who has overheard a message can send it again and have it refused. So these refusals have a count of their
  * own, which bounds the audit trail and locks nobody out.
  */
-export async function auditRefusal(front: CmpFront, { error, origin, sender }: Refusal<CmpCaller>): Promise<void> {
+export async function auditRefusal(
+  front: CmpFront,
+  { error, origin, sender, type }: Refusal<CmpCaller>,
+): Promise<void> {
   const { store, config, profile } = front;
   if (!sender || front.audited.has(error) || error.failInfo.some((info) => info.startsWith('system'))) return;
   const { actor } = sender.identity;
   const [key, now, limit] = [refusalsKey(`message ${actor}`), front.clock(), config.limits.refusals_per_hour];
   if (((await runningCounter(store, { key, now }))?.count ?? 0) >= limit) return;
   const refusal = { code: error.failInfo.join(), detail: error.message };
+  const record = refusalEvent(actor, profile.name, refusal, { protocol: 'cmp', type, address: origin.address });
   await store.write(async (tx) => {
     if ((await countEvent(tx, key, now)).count > limit) return;
-    await audit(tx, now, refusalEvent(actor, profile.name, refusal, { protocol: 'cmp', address: origin.address }));
+    await audit(tx, now, type === 'rr' ? { ...record, event: 'revocation_refused' } : record);
   });
 }

@@ -203,6 +203,9 @@ describe("a manufacturer's device", () => {
     const client = clientOf(ca, device);
     await expect(client.renew({ key: device.key })).rejects.toMatchObject(refusal('notAuthorized', 'send an ir'));
     await expect(client.revoke()).rejects.toMatchObject(refusal('badCertId'));
+    expect(await audited(ca, { event: 'revocation_refused' })).toContainEqual(
+      expect.objectContaining({ actor: expect.stringContaining('cmp:manufacturer:factory:') }),
+    );
   });
 });
 

@@ -13,8 +13,8 @@ import {
 import { CmpError, type StatusInfo, toRejection } from '../../formats/cmp/status.ts';
 import type { Authenticated } from './authenticate.ts';
 import type { MessageCall } from './handler.ts';
-import type { Settings } from './options.ts';
-import type { Arrival, Origin, Sender } from './sender.ts';
+import type { Refusal, Settings } from './options.ts';
+import type { Arrival } from './sender.ts';
 
 export interface Exchange<Identity> extends Authenticated<Identity>, Arrival<Identity> {
   settings: Settings<Identity>;
@@ -66,12 +66,12 @@ export async function reply<Identity>(exchange: Exchange<Identity>, answer: Answ
 
 /** Tells the embedding program of an error, and returns what the client may know of it. */
 export function refusalOf<Identity>(
-  { settings, origin, sender }: { settings: Settings<Identity>; origin: Origin; sender?: Sender<Identity> },
+  { settings, origin, sender, type }: { settings: Settings<Identity> } & Omit<Refusal<Identity>, 'error'>,
   cause: unknown,
 ): StatusInfo {
   if (!(cause instanceof CmpError)) settings.onError(cause);
   const error = cause instanceof CmpError ? cause : new CmpError('systemFailure', '');
-  settings.onRefusal?.({ error, origin, sender });
+  settings.onRefusal?.({ error, origin, sender, type });
   return toRejection(error);
 }
 

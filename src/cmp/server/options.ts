@@ -1,4 +1,5 @@
 import { KeywardError, messageOf } from '../../errors.ts';
+import type { Body } from '../../formats/cmp/body.ts';
 import { DEFAULT_MAX_ITERATIONS } from '../../formats/cmp/mac.ts';
 import type { Protector } from '../../formats/cmp/message.ts';
 import { type SigningIdentity, signatureProtector } from '../../formats/cmp/protection.ts';
@@ -60,6 +61,8 @@ export interface Refusal<Identity> {
   origin: Origin;
   /** Absent before authentication. */
   sender?: Sender<Identity>;
+  /** The message's type, likewise. */
+  type?: Body['type'];
 }
 
 interface Behaviour<Identity> {

@@ -49,7 +49,7 @@ async function handle<Identity>(settings: Settings<Identity>, der: Buffer, route
     exchange = await admit(settings, der, route);
     return await act(exchange);
   } catch (error) {
-    const answer = errorAnswer(refusalOf({ settings, origin: route.origin, sender: exchange?.sender }, error));
+    const answer = errorAnswer(refusalOf(exchange ?? { settings, origin: route.origin }, error));
     const header: Header | undefined = exchange?.message.header ?? salvageHeader(der);
     try {
       const protector = await (exchange ? exchange.protector() : settings.signature());
