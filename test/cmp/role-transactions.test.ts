@@ -8,6 +8,7 @@ import { revokeCertificate } from '../../src/operations/revoke.ts';
 import { audited, crlEntry, eventually, ownCa, present } from '../acme/records.ts';
 import { count } from '../store/fixture.ts';
 import { TEST_PROFILE, type TestCa } from '../support/ca.ts';
+import { decided } from '../worker/rows.ts';
 import { ABORT, certConf, certificateOf, IMPLICIT, pollReq, request, responseOf, statusOf, summary } from './device.ts';
 import { asking, clientOf, deviceOf, enrolled, inventoryOf, newSecret, queueOf } from './role.ts';
 
@@ -33,6 +34,7 @@ test('a held request outlasts a restart and its credential, and is collected onc
   ca.advance(2 * HOUR);
   expect(summary(await device.send(pollReq()))).toBe('pollRep 60');
   await approveRequest(ca.session, id);
+  await decided(ca, id);
   ca.advance(MINUTE);
   const certificate = certificateOf(await device.send(pollReq()));
   await ca.restart();
@@ -76,7 +78,9 @@ test('a request leaves the queue when its client gives up or falls silent', asyn
 
 test('a certificate that was approved but never collected is revoked', async () => {
   const ca = await caWith();
-  await approveRequest(ca.session, (await held(ca)).id);
+  const { id } = await held(ca);
+  await approveRequest(ca.session, id);
+  await decided(ca, id);
   ca.advance(DAY);
   await eventually(async () => expect(await inventoryOf(ca)).toMatchObject([{ status: 'revoked' }]));
 });
