@@ -16,6 +16,8 @@ const recordSchema = z.object({
 });
 
 const segmentSchema = z.object({
+  /** The hash of the checkpoint before it. */
+  previous: z.string(),
   checkpoint: z.object({ seq: z.int(), at: z.number(), entries: z.string(), hash: z.string(), signature: z.string() }),
   records: z.array(recordSchema),
 });

@@ -21,7 +21,7 @@ export function entriesOf({ entries }: Pick<CheckpointRow, 'entries'>): Map<stri
   );
 }
 
-export function hashOf(previous: Head, { seq, at, entries }: Pick<CheckpointRow, 'seq' | 'at' | 'entries'>): string {
+function hashOf(previous: Head, { seq, at, entries }: Pick<CheckpointRow, 'seq' | 'at' | 'entries'>): string {
   return hash('sha256', `${previous.hash}\n${seq}\n${at}\n${entries}`, 'base64url');
 }
 
@@ -44,12 +44,17 @@ export function isAuthentic(head: SignedHead, publicKey: KeyObject): boolean {
   return verify(null, statement(head), publicKey, Buffer.from(head.signature, 'base64url'));
 }
 
+/** Whether a worker signed this checkpoint, with these entries, to come after `previous`. */
+export function follows(previous: Head, checkpoint: CheckpointRow, publicKey: KeyObject): boolean {
+  return hashOf(previous, checkpoint) === checkpoint.hash && isAuthentic(checkpoint, publicKey);
+}
+
 /** One word, to be kept somewhere that the database's users cannot reach. */
 export function formatCheckpoint({ seq, hash, signature }: SignedHead): string {
   return `${seq}.${hash}.${signature}`;
 }
 
-/** The last checkpoint in any text: the word itself, a command's output, or a log. */
+/** The last checkpoint in any text: the word itself, a command's output, or a line of a log. */
 export function findCheckpoint(text: string): SignedHead | undefined {
   const [, seq, hash, signature] = [...text.matchAll(/\b(\d{1,15})\.([\w-]{43})\.([\w-]{86})/g)].at(-1) ?? [];
   return hash && signature ? { seq: Number(seq), hash, signature } : undefined;

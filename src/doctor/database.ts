@@ -1,12 +1,13 @@
 // What the database says of itself, of the clock, of the workers and of the CAs.
 import { statfsSync } from 'node:fs';
 import { z } from 'zod';
+import { newestCheckpoint } from '../audit/head.ts';
+import { readAuditPublicKey } from '../audit/keys.ts';
 import { formatDuration, MINUTE } from '../formats/duration.ts';
 import { timestamp } from '../formats/text.ts';
 import { expiryWarning } from '../issuer-info/expiry.ts';
 import { createIssuerInfo } from '../issuer-info/issuer-info.ts';
 import type { Session } from '../operations/session.ts';
-import { newestCheckpoint } from '../store/audit-chain.ts';
 import { crlStates } from '../store/authorities.ts';
 import { timeOfId } from '../store/ids.ts';
 import { queueSummary } from '../store/jobs.ts';
@@ -41,10 +42,10 @@ export async function* checkDatabase({ store, config }: Session): AsyncGenerator
   }
 }
 
-export async function* checkClock({ store, clock }: Session): AsyncGenerator<Finding> {
+export async function* checkClock({ store, config, clock }: Session): AsyncGenerator<Finding> {
   const { ok, problem } = findingsOf('clock');
   const fix = 'set the clock of every machine by NTP';
-  const latest = (await newestCheckpoint(store, {}))?.at ?? 0;
+  const latest = (await newestCheckpoint(store, readAuditPublicKey(config.paths.auditPublicKey)))?.at ?? 0;
   if (latest > clock() + CLOCK_TOLERANCE) {
     yield problem(`a worker has already seen ${timestamp(latest)}, which is ahead of this machine`, fix);
   } else if (store.dialect === 'postgres') {

@@ -1,68 +1,89 @@
 // Brings new audit records into the chain, about once a second, so that issuance does not wait for it.
-import type { KeyObject } from 'node:crypto';
+import { createPublicKey, type KeyObject } from 'node:crypto';
 import {
   digestOf,
   entriesOf,
+  follows,
   formatCheckpoint,
   GENESIS,
   type Head,
   nextCheckpoint,
   RECORDS_PER_CHECKPOINT,
 } from '../audit/checkpoint.ts';
+import { newestCheckpoint } from '../audit/head.ts';
 import type { Runtime } from '../runtime.ts';
 import {
   findCheckpointRow,
   insertCheckpoint,
   markChained,
-  newestCheckpoint,
-  recordsWithIds,
+  readRecords,
+  recordPlaces,
   unchainedRecords,
 } from '../store/audit-chain.ts';
 import type { Transaction } from '../store/store.ts';
 import { takeTurn } from '../store/turns.ts';
 
 export interface Chain {
+  /** Told of a record that this worker wrote. It is chained as written, whatever happens to its row meanwhile. */
   witness: Runtime['witness'];
   /** Signs checkpoints until no record is left out. */
   extend(): Promise<void>;
 }
 
 export function createChain({ store, clock, log }: Runtime, key: KeyObject): Chain {
+  const publicKey = createPublicKey(key);
   const witnessed = new Map<string, string>();
   /** The last checkpoint that this process signed. */
   let own: Head = GENESIS;
 
   /** If our last checkpoint is gone, we go on from it all the same, so that the gap stays there for `verify` to find. */
   async function headToExtend(tx: Transaction): Promise<Head> {
-    const stored = (await newestCheckpoint(tx, {})) ?? GENESIS;
-    if (stored.seq > own.seq || stored.hash === own.hash) return stored;
-    log.error(
-      { event: 'audit_chain_broken', seq: own.seq },
-      'checkpoints that this worker signed were removed or changed',
-    );
-    return own;
+    let head: Head = (await newestCheckpoint(tx, publicKey)) ?? GENESIS;
+    if (head.seq <= own.seq && head.hash !== own.hash) {
+      log.error(
+        { event: 'audit_chain_broken', seq: own.seq },
+        'checkpoints that this worker signed were removed or changed',
+      );
+      head = own;
+    }
+    // A forged row may hold the next number. It stays, as evidence.
+    for (;;) {
+      const occupant = await findCheckpointRow(tx, head.seq + 1);
+      if (!occupant) return head;
+      head = occupant;
+    }
   }
 
-  /** Of the records that we saw and that no longer wait, those that another worker has not chained as we wrote them. */
+  async function signedEntries(tx: Transaction, seq: number): Promise<Map<string, string>> {
+    const checkpoint = await findCheckpointRow(tx, seq);
+    const previous = (await findCheckpointRow(tx, seq - 1)) ?? GENESIS;
+    return checkpoint && follows(previous, checkpoint, publicKey) ? entriesOf(checkpoint) : new Map();
+  }
+
+  /** Of the records that we saw and that no longer wait, those that no worker has chained as we wrote them. */
   async function withheld(tx: Transaction, ids: string[]): Promise<string[]> {
     if (ids.length === 0) return [];
-    const rows = await recordsWithIds(tx, { ids: JSON.stringify(ids) });
-    const chained = new Map<string, string>();
+    const rows = await recordPlaces(tx, { ids: JSON.stringify(ids) });
+    const missing = new Set(ids);
     for (const seq of new Set(rows.flatMap(({ checkpoint }) => checkpoint ?? []))) {
-      const checkpoint = await findCheckpointRow(tx, { seq });
-      for (const [id, digest] of checkpoint ? entriesOf(checkpoint) : []) chained.set(id, digest);
+      for (const [id, digest] of await signedEntries(tx, seq)) if (digest === witnessed.get(id)) missing.delete(id);
     }
-    return ids.filter((id) => chained.get(id) !== witnessed.get(id));
+    return [...missing];
   }
 
   async function signNext(tx: Transaction, seen: string[]) {
     await takeTurn(tx, 'audit chain');
-    const rows = await unchainedRecords(tx, { limit: RECORDS_PER_CHECKPOINT });
+    const waiting = await unchainedRecords(tx, { limit: RECORDS_PER_CHECKPOINT });
+    const rows = await readRecords(
+      tx,
+      waiting.map(({ id }) => id),
+    );
     const digests = new Map(rows.map((row) => [row.id, witnessed.get(row.id) ?? digestOf(row)]));
-    const caughtUp = rows.length < RECORDS_PER_CHECKPOINT;
-    const absent = caughtUp ? seen.filter((id) => !digests.has(id)) : [];
+    const noneWaits = rows.length === waiting.length && rows.length < RECORDS_PER_CHECKPOINT;
+    const absent = noneWaits ? seen.filter((id) => !digests.has(id)).slice(0, RECORDS_PER_CHECKPOINT) : [];
     for (const id of await withheld(tx, absent)) digests.set(id, witnessed.get(id) ?? '');
     const settled = [...digests.keys(), ...absent];
+    const caughtUp = noneWaits && absent.length < RECORDS_PER_CHECKPOINT;
     if (digests.size === 0) return { settled, caughtUp };
     const checkpoint = nextCheckpoint(await headToExtend(tx), digests, clock(), key);
     await insertCheckpoint(tx, checkpoint);

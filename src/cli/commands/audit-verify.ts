@@ -1,6 +1,7 @@
-import { existsSync } from 'node:fs';
-import { readFile } from 'node:fs/promises';
+import { createReadStream, existsSync } from 'node:fs';
+import { createInterface } from 'node:readline';
 import { findCheckpoint, noCheckpoint } from '../../audit/checkpoint.ts';
+import { fileError } from '../../files.ts';
 import { printable } from '../../formats/text.ts';
 import { verifyAudit } from '../../operations/audit-chain.ts';
 import type { GlobalOptions } from '../options.ts';
@@ -26,14 +27,24 @@ export async function run(
       );
     }
     const waiting = unchained > 0 ? ` ${unchained} newer records wait for a worker to chain them.` : '';
-    const verdict = intact ? 'The audit trail is intact' : `The audit trail is NOT intact (${faults} faults)`;
+    const verdict = intact
+      ? 'The audit trail is intact'
+      : `The audit trail is NOT intact (${faults} ${faults === 1 ? 'fault' : 'faults'})`;
     await print(`${verdict}: ${records} records under ${checkpoints} checkpoints.${waiting}\n`);
   });
 }
 
 async function readCheckpoint(given: string) {
-  const checkpoint =
-    findCheckpoint(given) ?? (existsSync(given) ? findCheckpoint(await readFile(given, 'utf8')) : undefined);
+  let checkpoint = findCheckpoint(given);
+  if (!checkpoint && existsSync(given)) {
+    try {
+      // Line by line, since a log can be any size.
+      for await (const line of createInterface(createReadStream(given)))
+        checkpoint = findCheckpoint(line) ?? checkpoint;
+    } catch (error) {
+      throw fileError('read the checkpoint at', given, error);
+    }
+  }
   if (checkpoint) return checkpoint;
   throw noCheckpoint(printable(given));
 }

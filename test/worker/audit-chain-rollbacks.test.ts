@@ -1,0 +1,118 @@
+import type { Compilable } from 'kysely';
+import { beforeAll, expect, test } from 'vitest';
+import { HOUR } from '../../src/formats/duration.ts';
+import { keyHash } from '../../src/formats/keys.ts';
+import { parseCertificate } from '../../src/formats/x509.ts';
+import { deactivateAccount } from '../../src/operations/accounts.ts';
+import { verifyAudit } from '../../src/operations/audit-chain.ts';
+import { createCredential, revokeCredential } from '../../src/operations/credentials.ts';
+import { operatorNamed, withKey } from '../../src/operations/operator-rows.ts';
+import { createOperator } from '../../src/operations/operators.ts';
+import { endSession, newPass, revokeToken } from '../../src/operations/passes.ts';
+import { revokeCertificate } from '../../src/operations/revoke.ts';
+import { revokeSshKey } from '../../src/operations/revoke-many.ts';
+import type { Builder } from '../../src/store/statement.ts';
+import { audited, sharedCa } from '../acme/records.ts';
+import { newKey } from '../ssh/fixtures.ts';
+import { AcmeClient } from '../support/acme-client.ts';
+import type { TestCa } from '../support/ca.ts';
+import { edit } from './rows.ts';
+import { chainOf } from './trail.ts';
+
+let ca: TestCa;
+let client: AcmeClient;
+sharedCa((started) => {
+  ca = started;
+});
+beforeAll(async () => {
+  client = await AcmeClient.registered(ca);
+});
+
+/** The rollback adds one finding, which names a record of this event. */
+async function expectShown(event: string, detail: string, rollBack: (db: Builder) => Compilable): Promise<void> {
+  await chainOf(ca).extend();
+  const before = await verifyAudit(ca.session);
+  expect(await edit(ca, rollBack)).toBe(1);
+  const added = (await verifyAudit(ca.session)).findings.filter(
+    ({ record }) => !before.findings.some((old) => old.record === record),
+  );
+  expect(added[0]).toMatchObject({ kind: 'rolled_back', detail: expect.stringContaining(detail) });
+  expect((await audited(ca, {})).find(({ id }) => id === added[0]?.record)?.event).toBe(event);
+}
+
+async function revoked(reason: 'superseded' | 'keyCompromise' = 'superseded') {
+  const certificate = parseCertificate((await client.issue(['a.test'])).der);
+  await revokeCertificate(ca.session, certificate.serial, reason);
+  return certificate;
+}
+
+test("a certificate's revocation, undone", async () => {
+  const { serial } = await revoked();
+  await expectShown('certificate_revoked', `${serial} was revoked`, (db) =>
+    db.updateTable('certificates').set({ revokedAt: null }).where('serial', '=', serial),
+  );
+});
+
+test.each([
+  ['made to look expired', { notAfter: 1 }, 'expires on'],
+  ['moved to another CA', { authorityId: 'other' }, 'is missing'],
+  ['given another serial', { serial: '01' }, 'is missing'],
+])('a revoked certificate, %s so that it leaves the CRL', async (_, changes, detail) => {
+  const { serial } = await revoked();
+  await expectShown('certificate_issued', `${serial} ${detail}`, (db) =>
+    db.updateTable('certificates').set(changes).where('serial', '=', serial),
+  );
+});
+
+test('a compromised key, let back in', async () => {
+  const key = keyHash((await revoked('keyCompromise')).publicKey);
+  await expectShown('certificate_revoked', `${key} was barred`, (db) =>
+    db.deleteFrom('blocked_keys').where('keyHash', '=', key),
+  );
+});
+
+test('a revoked SSH key, let back in', async () => {
+  const key = newKey();
+  await revokeSshKey(ca.session, key).next();
+  await expectShown('key_barred', 'was barred', (db) =>
+    db.deleteFrom('blocked_keys').where('keyHash', '=', keyHash(key.key)),
+  );
+});
+
+test('a revoked credential, made good again', async () => {
+  const { id } = await createCredential(ca.session, { kind: 'eab', name: 'web' });
+  await revokeCredential(ca.session, id);
+  await expectShown('credential_revoked', id, (db) =>
+    db.updateTable('credentials').set({ revokedAt: null }).where('id', '=', id),
+  );
+});
+
+test('a deactivated account, made valid again', async () => {
+  const { accountId } = await AcmeClient.registered(ca);
+  await deactivateAccount(ca.session, accountId);
+  await expectShown('account_deactivated', accountId, (db) =>
+    db.updateTable('accounts').set({ status: 'valid' }).where('id', '=', accountId),
+  );
+});
+
+test.each([
+  ['token', 'api_token_revoked', revokeToken],
+  ['password', 'session_ended', endSession],
+] as const)("an operator's pass by %s, put back", async (method, event, end) => {
+  const session = withKey(ca.session);
+  await createOperator(session, { name: method, role: 'admin', automation: true });
+  const operator = await operatorNamed(session, method);
+  const until = ca.clock() + HOUR;
+  const { row } = newPass(session, operator, {
+    method,
+    role: 'admin',
+    label: '',
+    address: '',
+    expiresAt: until,
+    idleUntil: until,
+  });
+  const put = (db: Builder) => db.insertInto('passes').values(row);
+  await edit(ca, put);
+  await end(session, operator, row.id);
+  await expectShown(event, row.id, put);
+});
