@@ -27,20 +27,27 @@ export interface Listener {
   drain(deadline: Promise<void>): Promise<void>;
 }
 
-const MAX_CONNECTIONS = 10_000;
-
-const httpLimits = {
+export const listenerLimits = {
+  maxConnections: 10_000,
+  maxHeaderSize: 16 * 1024,
+  handshakeTimeout: 10 * SECOND,
   headersTimeout: 10 * SECOND,
   requestTimeout: 30 * SECOND,
   // Longer than the minute for which proxies commonly keep an idle connection.
   keepAliveTimeout: 75 * SECOND,
+  // For a client that stops reading its answer.
+  idleTimeout: 120 * SECOND,
   connectionsCheckingInterval: 5 * SECOND,
 };
 
 /** X25519 is first because a handshake on it costs a quarter of one on P-384. */
 const tlsSettings = { minVersion: 'TLSv1.2', ecdhCurve: 'X25519:P-256:P-384', honorCipherOrder: true } as const;
 
-export async function listen({ key, address, tls }: Binding, handle: RequestListener): Promise<Listener> {
+export async function listen(
+  { key, address, tls }: Binding,
+  handle: RequestListener,
+  limits = listenerLimits,
+): Promise<Listener> {
   const sockets = new Set<Socket>();
   const inHand = new Set<ServerResponse>();
   let onIdle: (() => void) | undefined;
@@ -58,12 +65,10 @@ export async function listen({ key, address, tls }: Binding, handle: RequestList
   };
 
   const server = tls
-    ? createHttpsServer(
-        { ...httpLimits, ...tlsSettings, handshakeTimeout: 10 * SECOND, rejectUnauthorized: false },
-        accept,
-      )
-    : createHttpServer(httpLimits, accept);
-  server.maxConnections = MAX_CONNECTIONS;
+    ? createHttpsServer({ ...limits, ...tlsSettings, rejectUnauthorized: false }, accept)
+    : createHttpServer(limits, accept);
+  server.maxConnections = limits.maxConnections;
+  server.setTimeout(limits.idleTimeout);
   server.on('connection', (socket: Socket) => {
     sockets.add(socket);
     socket.on('close', () => sockets.delete(socket));
