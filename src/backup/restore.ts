@@ -1,17 +1,16 @@
 import { randomBytes } from 'node:crypto';
 import {
-  chmodSync,
   createReadStream,
   existsSync,
   mkdirSync,
-  mkdtempSync,
   readdirSync,
   readFileSync,
   renameSync,
+  rmdirSync,
   rmSync,
+  statSync,
 } from 'node:fs';
 import { dirname, join } from 'node:path';
-import { pipeline } from 'node:stream/promises';
 import { Decrypter } from 'age-encryption';
 import { extract } from 'tar';
 import { audit } from '../audit/audit.ts';
@@ -19,7 +18,7 @@ import type { Environment } from '../config/environment.ts';
 import { parseConfig } from '../config/load.ts';
 import { type Paths, pathsFor } from '../config/paths.ts';
 import { KeywardError, messageOf } from '../errors.ts';
-import { createOnce, PUBLIC, readSecret } from '../files.ts';
+import { createOnce, fileError, PUBLIC, readSecret } from '../files.ts';
 import { MINUTE } from '../formats/duration.ts';
 import { parseJson } from '../formats/json.ts';
 import { timestamp } from '../formats/text.ts';
@@ -29,7 +28,8 @@ import { migrate } from '../store/migrate.ts';
 import { openSqlite } from '../store/sqlite.ts';
 import { touchKrl } from '../store/ssh.ts';
 import { dropAllWorkers } from '../store/workers.ts';
-import { CONFIG, MANIFEST, manifestSchema } from './manifest.ts';
+import { CONFIG, MANIFEST, type Manifest, manifestSchema } from './manifest.ts';
+import { withStage } from './stage.ts';
 
 export interface Restoration {
   /** The configuration file. One that is there already is kept, and otherwise the backup's is put there. */
@@ -41,60 +41,72 @@ export interface Restoration {
   now: number;
 }
 
+const STAGE = '.restore-';
+
 /** The whole backup is opened and checked aside first, so a wrong passphrase or a damaged file leaves nothing behind. */
-export async function restore({ file, environment, backup, passphrase, actor, now }: Restoration) {
-  const paths = pathsFor(file);
-  mkdirSync(paths.data, { recursive: true });
-  if (readdirSync(paths.data).some((name) => name !== 'lost+found' && !name.startsWith('.'))) {
-    throw new KeywardError(
-      'ca_exists',
-      `${paths.data} is not empty, and a restore never replaces a CA; use an empty folder`,
-    );
-  }
-  const stage = mkdtempSync(join(paths.data, '.restore-'));
+export async function restore(restoration: Restoration) {
+  const { data } = pathsFor(restoration.file);
+  let made: string | undefined;
   try {
-    await unpack(backup, passphrase, stage);
-    const staged = pathsFor(join(stage, CONFIG));
-    const { created } = parseJson(manifestSchema, readFileSync(join(stage, MANIFEST), 'utf8'), "the backup's manifest");
-    if (created > now + MINUTE) {
+    made = mkdirSync(data, { recursive: true });
+    const present = readdirSync(data);
+    if (present.some((name) => name !== 'lost+found' && !name.startsWith('.')))
       throw new KeywardError(
-        'clock_wrong',
-        `the backup is from ${timestamp(created)}, and CRL numbers come from the clock; set this machine's`,
+        'ca_exists',
+        `${data} is not empty, and a restore never replaces a CA; use an empty folder`,
       );
-    }
-    const text = readFileSync(existsSync(file) ? file : staged.file);
-    const { url, password_file } = parseConfig(text, file, environment).database;
-    chmodSync(dirname(staged.database), 0o750);
-    chmodSync(staged.database, 0o640);
-    await prepareDatabase(staged, created, actor, now);
-    if (url !== undefined) {
-      const password = password_file && readSecret(password_file, 'the database password');
-      await (await import('../store/copy.ts')).copyDatabase(staged.database, { url, password });
-      rmSync(dirname(staged.database), { recursive: true });
-    }
-    createOnce(file, PUBLIC, () => text);
-    createOnce(join(paths.data, '.gitignore'), PUBLIC, () => '*\n');
-    // data/ca goes last, because that is what says there is a CA.
-    for (const name of readdirSync(staged.data).sort().reverse())
-      renameSync(join(staged.data, name), join(paths.data, name));
-    return { config: file, backup_time: timestamp(created), database: url === undefined ? 'sqlite' : 'postgres' };
-  } finally {
-    rmSync(stage, { recursive: true, force: true });
+    // A restore that was killed leaves its stage.
+    for (const name of present.filter((each) => each.startsWith(STAGE))) rmSync(join(data, name), { recursive: true });
+    return await withStage(join(data, STAGE), (stage) => restoreThrough(stage, restoration));
+  } catch (error) {
+    if (made && readdirSync(data).length === 0) rmdirSync(data);
+    throw error instanceof KeywardError ? error : fileError('restore into', data, error);
   }
 }
 
-async function unpack(backup: string, passphrase: string, cwd: string): Promise<void> {
+async function restoreThrough(stage: string, { file, environment, backup, passphrase, actor, now }: Restoration) {
+  const paths = pathsFor(file);
+  const staged = pathsFor(join(stage, CONFIG));
+  const { created, not_included } = await unpack(backup, passphrase, stage);
+  if (created > now + MINUTE) {
+    const fault = `the backup is from ${timestamp(created)}, which this machine's clock has not reached`;
+    throw new KeywardError('clock_wrong', `${fault}; set it first, because CRL numbers come from it`);
+  }
+  const text = readFileSync(existsSync(file) ? file : staged.file);
+  const { url, password_file } = parseConfig(text, file, environment).database;
+  await prepareDatabase(staged, created, actor, now);
+  if (url !== undefined) {
+    const password = password_file && readSecret(password_file, 'the database password');
+    await (await import('../store/copy.ts')).copyDatabase(staged.database, { url, password });
+    rmSync(dirname(staged.database), { recursive: true });
+  }
+  createOnce(file, statSync(staged.file).mode & 0o777, () => text);
+  createOnce(join(paths.data, '.gitignore'), PUBLIC, () => '*\n');
+  // data/ca goes last, because that is what says there is a CA.
+  for (const name of readdirSync(staged.data).sort().reverse())
+    renameSync(join(staged.data, name), join(paths.data, name));
+  const database = url === undefined ? 'sqlite' : 'postgres';
+  return { config: file, backup_time: timestamp(created), database, not_included };
+}
+
+async function unpack(backup: string, passphrase: string, cwd: string): Promise<Manifest> {
   const decrypter = new Decrypter();
   decrypter.addPassphrase(passphrase);
+  let manifest: string;
   try {
-    const plain = await decrypter.decrypt(ReadableStream.from<Uint8Array>(createReadStream(backup)));
-    await pipeline(plain, extract({ cwd, strict: true, preserveOwner: false }));
+    // Synchronous, so that nothing is still being written when a failure has the stage removed.
+    const files = extract({ cwd, sync: true, strict: true, preserveOwner: false });
+    for await (const chunk of await decrypter.decrypt(ReadableStream.from<Uint8Array>(createReadStream(backup))))
+      files.write(Buffer.from(chunk));
+    files.end();
+    manifest = readFileSync(join(cwd, MANIFEST), 'utf8');
   } catch (error) {
     const reason = /no identity matched/.test(messageOf(error))
       ? 'the passphrase is wrong'
       : `it is missing, damaged or not a backup (${messageOf(error)})`;
     throw new KeywardError('backup_unreadable', `cannot open ${backup}: ${reason}`);
   }
+  return parseJson(manifestSchema, manifest, "the backup's manifest");
 }
 
 /** The CA went on after the backup was taken, and nothing that it handed out since may come round again. */

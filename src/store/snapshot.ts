@@ -24,16 +24,16 @@ async function snapshotPostgres(store: Store, file: string): Promise<void> {
   const tables = source.tables();
   source.close();
 
-  const db = new Database(file).exec('begin');
+  const db = new Database(file).exec('pragma foreign_keys = off; begin');
   try {
     await store.write(async (tx) => {
       const run = (text: string) => tx.select({ text, values: [] });
       await run('set transaction isolation level repeatable read, read only');
       for (const { name, columns } of tables) {
         const [table, list] = [quoted(name), columns.map(quoted).join()];
-        const insert = db.prepare(
-          `insert or replace into ${table} (${list}) values (${columns.map(() => '?').join()})`,
-        );
+        // A migration may put rows of its own into a table, and the source has those already.
+        db.exec(`delete from ${table}`);
+        const insert = db.prepare(`insert into ${table} (${list}) values (${columns.map(() => '?').join()})`);
         await run(`declare snapshot cursor for select ${list} from ${table}`);
         for (
           let rows = await run('fetch 500 from snapshot');

@@ -1,5 +1,6 @@
 import { restore } from '../../backup/restore.ts';
 import { configFile } from '../../config/paths.ts';
+import { printable } from '../../formats/text.ts';
 import { localOperator } from '../local-operator.ts';
 import type { GlobalOptions } from '../options.ts';
 import { print, printJson } from '../output.ts';
@@ -17,6 +18,7 @@ export async function run(options: GlobalOptions & { passphraseFile?: string }, 
     now: Date.now(),
   });
   if (options.json) return printJson(restored);
+  for (const missing of restored.not_included) await print(`Not in the backup: ${printable(missing)}\n`);
   await print(
     `Restored the CA as it was on ${restored.backup_time}. Revoke again whatever was revoked since, and run \`keyward doctor\`.\n`,
   );

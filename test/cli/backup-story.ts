@@ -1,0 +1,71 @@
+// A CA is backed up while it works, lost, and restored elsewhere. The same story is told on each database.
+import { readFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { setTimeout as pause } from 'node:timers/promises';
+import { expect, onTestFinished } from 'vitest';
+import { parseCrl } from '../../src/formats/crl.ts';
+import { createCsr, parseCsr } from '../../src/formats/csr.ts';
+import { generateKey } from '../../src/formats/keys.ts';
+import { parseName } from '../../src/formats/names.ts';
+import { toPem } from '../../src/formats/pem.ts';
+import { verifyAudit } from '../../src/operations/audit-chain.ts';
+import { issueCertificate } from '../../src/operations/issue.ts';
+import { revokeCertificate } from '../../src/operations/revoke.ts';
+import { present } from '../acme/records.ts';
+import { startCa, TEST_PROFILE } from '../support/ca.ts';
+import { send } from '../support/https.ts';
+import { createKeyward, type Keyward } from '../support/keyward-process.ts';
+import type { Environment } from '../support/peers.ts';
+
+export const PASSPHRASE = { KEYWARD_BACKUP_PASSPHRASE: 'correct horse battery' };
+
+export async function emptyFolder(settings: Environment = {}): Promise<Keyward> {
+  const keyward = await createKeyward({ ...PASSPHRASE, ...settings });
+  onTestFinished(keyward.close);
+  return keyward;
+}
+
+export async function succeed(keyward: Keyward, args: string[], input?: string) {
+  const { code, stdout, stderr } = await keyward.run([...args, '--json'], { input });
+  expect({ code, stderr, failure: code === 0 ? '' : stdout }).toEqual({ code: 0, stderr: '', failure: '' });
+  return JSON.parse(stdout);
+}
+
+export async function backUpAndRestore(from: Environment, to: Environment): Promise<{ backup: string }> {
+  const ca = await startCa(TEST_PROFILE, from);
+  onTestFinished(ca.close);
+  const newCsr = () => createCsr(generateKey('p256'), [parseName('a.test')]);
+  const issue = () => issueCertificate(ca.session, { csr: parseCsr(newCsr()), names: [parseName('a.test')] });
+  const [revoked, kept] = [await issue(), await issue()];
+  await revokeCertificate(ca.session, revoked.serial, 'superseded');
+  const crlAt = async (origin: string) => parseCrl((await send(`${origin}/ca/${kept.authorityId}.crl`)).bytes);
+
+  const operator = await emptyFolder(from);
+  const backup = join(operator.folder, 'ca.age');
+  let running = true;
+  const backingUp = succeed(operator, ['backup', backup, '--config', ca.file]).finally(() => {
+    running = false;
+  });
+  // Paced, so as to leave the backup some of the machine.
+  while (running) await Promise.all([issue(), pause(20)]);
+  expect(await backingUp).toEqual({ file: backup, holds_root_key: true, not_included: [] });
+  await revokeCertificate(ca.session, (await issue()).serial, 'superseded');
+  const lastCrl = await crlAt(ca.plainUrl);
+  expect((await verifyAudit(ca.session)).findings).toEqual([]);
+
+  const next = await emptyFolder(to);
+  await succeed(next, ['restore', backup]);
+  await next.serve();
+  expect(readFileSync(next.rootPath, 'utf8')).toBe(ca.root);
+  const firstCrl = await crlAt(next.plainUrl);
+  expect(firstCrl.number).toBeGreaterThan(present(lastCrl.number));
+  expect(firstCrl.entries.map(({ serial }) => serial)).toEqual([revoked.serial]);
+
+  await succeed(next, ['cert', 'issue', '--csr', '/dev/stdin'], toPem('CERTIFICATE REQUEST', newCsr()));
+  await succeed(next, ['cert', 'revoke', kept.serial]);
+  expect((await crlAt(next.plainUrl)).entries).toHaveLength(2);
+  // This also finds the certificate of every record in the inventory, as it would not in a torn copy.
+  expect(await succeed(next, ['audit', 'verify'])).toMatchObject({ intact: true });
+  expect(await succeed(next, ['doctor'])).toMatchObject({ healthy: true });
+  return { backup };
+}

@@ -1,0 +1,69 @@
+import { chmodSync, readdirSync, rmSync, writeFileSync } from 'node:fs';
+import { expect, test } from 'vitest';
+import { diagnose } from '../../src/doctor/doctor.ts';
+import { DAY, HOUR } from '../../src/formats/duration.ts';
+import { ownCa } from '../acme/records.ts';
+import type { TestCa } from '../support/ca.ts';
+import { emptyFolder } from './backup-story.ts';
+
+/** Each as "status check: detail; fix". */
+async function complaints(ca: TestCa, shift = 0): Promise<string[]> {
+  const findings = await diagnose(ca.file, ca.environment, () => ca.clock() + shift);
+  return findings.flatMap(({ status, check, detail, fix }) =>
+    status === 'ok' ? [] : `${status} ${check}: ${detail}; ${fix}`,
+  );
+}
+
+const matching = (...patterns: RegExp[]) =>
+  expect.arrayContaining(patterns.map((pattern) => expect.stringMatching(pattern)));
+
+test('a new CA passes every check, and is told to move its root key away', async () => {
+  const ca = await ownCa();
+  const findings = await diagnose(ca.file, ca.environment, ca.clock);
+  const passed = new Set(findings.filter(({ status }) => status === 'ok').map(({ check }) => check));
+  expect([...passed].join()).toBe('config,permissions,signers,database,clock,expiry,workers,listeners');
+  expect(await complaints(ca)).toEqual(matching(/^warning permissions: .*move .*root.key offline/));
+  expect(findings.filter(({ status }) => status === 'problem')).toEqual([]);
+});
+
+test('open files and unusable keys are each named with a fix', async () => {
+  const ca = await ownCa();
+  const { paths } = ca.server.config;
+  chmodSync(paths.auditKey, 0o640);
+  chmodSync(paths.file, 0o666);
+  writeFileSync(`${paths.caKeys}/ssh.host.key`, 'junk');
+  rmSync(`${paths.sealKeys}/operator.key`);
+  expect(await complaints(ca)).toEqual(
+    matching(
+      /^problem permissions: .*chmod 600 .*audit.key/,
+      /^problem permissions: .*chmod o-w .*keyward.toml/,
+      /^problem signers: an SSH host CA key does not work/,
+      /^problem signers: .*operator.key.*from a backup/,
+    ),
+  );
+});
+
+test('a stopped CA has no worker and no listeners', async () => {
+  const ca = await ownCa();
+  await ca.server.stop();
+  expect(await complaints(ca)).toEqual(
+    matching(/^problem workers: .*keyward serve/, /^warning listeners: server.listen/),
+  );
+});
+
+test('a clock that is behind, a stale CRL and an expired CA are problems', async () => {
+  const ca = await ownCa();
+  await ca.restart();
+  expect(await complaints(ca, -HOUR)).toEqual(matching(/^problem clock: .*NTP/));
+  expect(await complaints(ca, 30 * DAY)).toEqual(matching(/^problem expiry: the CRL of \w+ went stale/));
+  expect(await complaints(ca, 50 * 365 * DAY)).toEqual(matching(/^problem expiry: the CA /));
+});
+
+test('the command exits with 1 on a problem, and creates nothing', async () => {
+  const keyward = await emptyFolder();
+  expect(await keyward.run(['doctor'])).toMatchObject({
+    code: 1,
+    stdout: expect.stringMatching(/^problem +config .*keyward init/),
+  });
+  expect(readdirSync(keyward.folder)).toEqual([]);
+});
