@@ -1,27 +1,32 @@
 // The work that follows issuance and revocation, and that neither waits for.
 import { revocationReasonName } from '../formats/crl.ts';
-import { absorbBatch, hasBatch } from '../store/search/backlog.ts';
+import { absorbBatch, BATCH, hasAtLeast } from '../store/search/backlog.ts';
 import { aboutCertificate } from './notify/expiries.ts';
 import { gatherNotices, MOST_ITEMS, notice } from './notify/notices.ts';
 import type { Worker } from './worker.ts';
 
-/** A batch per commit, so that issuance goes on in between. */
+/** Fewer than this are quick to read through, and would share few index entries. */
+const SMALLEST_BATCH = 32;
+
+/** A batch per commit, so that issuance goes on in between. What arrives meanwhile waits to fill a batch. */
 export async function indexIssued({ store }: Worker, stopping: AbortSignal): Promise<void> {
-  while (!stopping.aborted && (await hasBatch(store, 'issued'))) {
-    await store.write((tx) => absorbBatch(tx, 'issued'));
+  for (let least = SMALLEST_BATCH; !stopping.aborted && (await hasAtLeast(store, least, 'issued')); least = BATCH) {
+    if ((await store.write((tx) => absorbBatch(tx, 'issued'))).length === 0) return;
   }
 }
 
 /** Fronts and commands revoke without the worker, and this is where it learns of that. */
 export async function announce(worker: Worker, stopping: AbortSignal): Promise<void> {
-  while (!stopping.aborted && (await hasBatch(worker.store, 'revoked'))) {
-    await worker.store.write(async (tx) => {
+  while (!stopping.aborted && (await hasAtLeast(worker.store, 1, 'revoked'))) {
+    const count = await worker.store.write(async (tx) => {
       const rows = await absorbBatch(tx, 'revoked');
       const items = rows
         .slice(0, MOST_ITEMS)
         .map((row) => ({ ...aboutCertificate(row), reason: revocationReasonName(row.reason) ?? null }));
       await notice(tx, worker, { kind: 'certificate_revoked', items, count: rows.length });
+      return rows.length;
     });
+    if (count === 0) break;
   }
   await gatherNotices(worker);
 }

@@ -7,7 +7,7 @@ import { type Builder, literal, selectAll } from '../statement.ts';
 import type { Reader } from '../store.ts';
 import { openIndex } from './read-index.ts';
 import { allOf, among, anyOf, type Cursor, type Direction, END_OF_TIME, spanOf } from './spans.ts';
-import { ANY_ACTOR, exactly, term } from './terms.ts';
+import { exactly, ISSUANCE, term } from './terms.ts';
 import { alongIndex, considerate, type IdRange, type Paging, walk } from './walk.ts';
 
 export interface AuditFilter extends Paging {
@@ -90,5 +90,5 @@ async function issuances(reader: Reader, direction: Direction, { actor, serial }
     return among((await certificatesWithSerial(reader, { serial })).map(({ issuedAt }) => spanOf(direction, issuedAt)));
   }
   const index = await openIndex(reader, 'audit', direction);
-  return index(actor === undefined ? ANY_ACTOR : exactly(term.actor(actor)));
+  return index(exactly(actor === undefined ? ISSUANCE : term.actor(actor)));
 }

@@ -7,9 +7,8 @@ import { takeTurn } from '../turns.ts';
 import { addTallies, talliesOf } from './tallies.ts';
 import { indexCertificates } from './write-index.ts';
 
-const BATCH = 512;
-/** Fewer than this are quick to read through, and would share few index entries. */
-const SMALLEST_BATCH = 32;
+/** On SQLite, issuance waits while a batch is indexed. */
+export const BATCH = 256;
 
 type Change = BacklogRow['change'];
 
@@ -30,8 +29,8 @@ const nth = selectOne((db, p: { change: Change; skip: number }) =>
   db.selectFrom('backlog').select('id').where('change', '=', p.change).orderBy('id').limit(1).offset(p.skip),
 );
 
-export async function hasBatch(reader: Reader, change: Change): Promise<boolean> {
-  return (await nth(reader, { change, skip: change === 'issued' ? SMALLEST_BATCH - 1 : 0 })) !== undefined;
+export async function hasAtLeast(reader: Reader, count: number, change: Change): Promise<boolean> {
+  return (await nth(reader, { change, skip: count - 1 })) !== undefined;
 }
 
 /** Indexes and counts one batch, and returns it. */

@@ -41,7 +41,8 @@ export const term = {
   overdue: (time: number) => `!${minuteOf(time)}`,
 };
 
-export const ANY_ACTOR = startingWith('@');
+/** Every audit record of an issuance has this term. */
+export const ISSUANCE = '@';
 
 export function namesOf({ names, subject }: Pick<CertificateRow, 'names' | 'subject'>): string[] {
   const all = names.toLowerCase().split(' ');

@@ -7,7 +7,7 @@ import type { Protocol, Tables } from '../schema.ts';
 import { change, selectAll } from '../statement.ts';
 import type { Transaction } from '../store.ts';
 import { END_OF_TIME } from './spans.ts';
-import { type Indexable, term, termsOf } from './terms.ts';
+import { type Indexable, ISSUANCE, term, termsOf } from './terms.ts';
 
 const SEGMENT_TERMS = 100_000;
 /** One certificate can have hundreds of names, so a batch is bounded by its terms as well. */
@@ -60,7 +60,7 @@ export async function indexCertificates<Row extends Indexable>(tx: Transaction, 
   const records = taken.map(({ protocol, issuedAt, requester }) => ({
     protocol,
     time: issuedAt,
-    terms: [term.actor(requester)],
+    terms: [ISSUANCE, term.actor(requester)],
   }));
 
   const segments = await allSegments(tx, {});
