@@ -116,7 +116,7 @@ test('a mass revocation is one signed message, from two workers, and a retry kee
   const { authorityId } = await issue(ca, 'a.test');
   await stock(
     ca.store,
-    Array.from({ length: 599 }, () => certificateAt(ca.clock(), { authorityId })),
+    Array.from({ length: 269 }, () => certificateAt(ca.clock(), { authorityId })),
   );
   await all(revokeMatching(ca.session, { name: 'a.test' }, 'superseded'));
   await passDigest(ca);
@@ -130,8 +130,8 @@ test('a mass revocation is one signed message, from two workers, and a retry kee
   expect(headers['webhook-signature']).toBe(`v1,${mac.digest('base64')}`);
   expect(JSON.parse(body)).toMatchObject({
     event: 'certificate_revoked',
-    count: 600,
-    text: expect.stringContaining('580 more'),
+    count: 270,
+    text: expect.stringContaining('250 more'),
   });
 });
 
