@@ -1,5 +1,6 @@
 import { useEffect, useRef } from 'react';
-import { type Caller, useMay } from '../api/session.ts';
+import { useQuery } from '../api/query.ts';
+import { type Caller, startSession, useMay } from '../api/session.ts';
 import { useSignal } from '../signal.ts';
 import { DialogOutlet } from '../ui/dialog.tsx';
 import { address, Link, navigate } from '../ui/location.tsx';
@@ -13,6 +14,12 @@ export function Shell({ caller }: { caller: Caller }) {
   const { pathname } = useSignal(address);
   const main = useRef<HTMLElement>(null);
   const lastPath = useRef(pathname);
+
+  // Asked again after every change, since the role may have changed, or another tab may have signed in anew.
+  const me = useQuery('me', {}).data;
+  useEffect(() => {
+    if (me) startSession(me);
+  }, [me]);
 
   // As after a real page load, a keyboard and a screen reader start at the top of what is new.
   useEffect(() => {

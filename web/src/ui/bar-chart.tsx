@@ -34,7 +34,6 @@ export function BarChart<Day extends { day: string }>({ label, days, series, lin
   const heightOf = (day: Day, count = series.length) => sum(series.slice(0, count).map(({ value }) => value(day)));
   const ceiling = ceilingOf(Math.max(...days.map((day) => heightOf(day))));
   const ticks = [0, 1, 2, 3].flatMap((third) => days[Math.round(((days.length - 1) * third) / 3)] ?? []);
-  const totals = series.map(({ label, value }) => `${label}: ${sum(days.map(value))}`);
 
   function column(day: Day, index: number) {
     const bars = (
@@ -76,7 +75,7 @@ export function BarChart<Day extends { day: string }>({ label, days, series, lin
         ))}
         {pointed && <li className="pointed">on {nameOf(pointed)}</li>}
       </ul>
-      <div className="plot" role="img" aria-label={`${label}. ${totals.join(', ')}.`}>
+      <div className="plot" aria-hidden="true">
         <div className="y-axis">
           {[ceiling, ceiling / 2, 0].map((value) => (
             <span key={value}>{compact.format(value)}</span>

@@ -21,8 +21,10 @@ export function inWords(identifier: string): string {
   return capitalized(words.replace(/\b(ca|crl|krl|ssh|totp|sso|api|ocsp|acme|cmp)\b/g, (word) => word.toUpperCase()));
 }
 
-/** The server words its messages to follow "keyward: " in a terminal. */
-export const asSentence = (message: string) => capitalized(message).replace(/(?<![.?!])$/, '.');
+/** The server words its messages to follow "keyward: " in a terminal. One that opens with a host name keeps its case. */
+export function asSentence(message: string): string {
+  return message.replace(/^[a-z]+(?=[ ,])/, capitalized).replace(/(?<![.?!])$/, '.');
+}
 
 /** What people call a certificate or a request. A device's may have only a subject. */
 export function titleOf({ names, subject }: { names?: string[]; subject?: string | null }): string {

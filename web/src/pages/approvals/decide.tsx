@@ -18,6 +18,10 @@ export function ApproveDialog({ request }: { request: Request }) {
   }
   return (
     <FormDialog title="Sign this certificate?" action="Approve and sign" onSubmit={approve}>
+      <p className="muted">
+        Asked for by <bdi>{request.credential ?? request.requester}</bdi>
+        {request.address && `, from ${request.address}`}.
+      </p>
       <Terms request={request} />
       <TextField label="Note" name="reason" hint="Optional. It goes in the audit trail, with your name." />
     </FormDialog>

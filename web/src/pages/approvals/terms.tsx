@@ -12,6 +12,7 @@ export function Terms({ request }: { request: Request }) {
   const ssh = request.protocol === 'ssh';
   return (
     <Facts>
+      <Fact label="Type">{[ssh ? 'SSH' : 'X.509', request.template].filter(Boolean).join(', ')}</Fact>
       <Fact label={ssh ? 'Principals' : 'Names'}>
         <Values of={request.names} />
       </Fact>
@@ -30,7 +31,7 @@ export function Terms({ request }: { request: Request }) {
 }
 
 export function Applicant({ request }: { request: Request }) {
-  const { requester, held_at, template } = request;
+  const { requester, held_at } = request;
   return (
     <Facts>
       <Fact label="Requester">{requester && <Actor is={requester} />}</Fact>
@@ -38,7 +39,6 @@ export function Applicant({ request }: { request: Request }) {
       <Fact label="Address">{request.address}</Fact>
       <Fact label="Protocol">{protocolNames[request.protocol]}</Fact>
       <Fact label="Profile">{request.profile}</Fact>
-      <Fact label="Template">{template}</Fact>
       <Fact label="Asked">{held_at && <ExactTime at={held_at} />}</Fact>
       <Fact label="Lapses">{request.status === 'waiting' && <ExactTime at={request.expires_at} />}</Fact>
     </Facts>

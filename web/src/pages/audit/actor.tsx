@@ -6,7 +6,8 @@ export function Actor({ is, clipped = false }: { is: string; clipped?: boolean }
   const to = account ? `/accounts/${account}` : withParameters('/audit', { actor: is });
   return (
     <Link to={to} className={clipped ? 'clipped' : undefined} title={clipped ? is : undefined}>
-      {is}
+      {/* Ids begin with a time, so it is their ends that differ. */}
+      {clipped ? is.replace(/:[0-9a-f]{24}(?=[0-9a-f]{8}$)/, ':…') : is}
     </Link>
   );
 }

@@ -5,6 +5,7 @@ import { choicesOf, Select } from '../../ui/fields.tsx';
 import { Icon } from '../../ui/icon.tsx';
 import { Card } from '../../ui/page.tsx';
 import { saveFile } from '../../ui/save-file.ts';
+import { Notice } from '../../ui/states.tsx';
 
 type Trust = Reply<'showAuthorities'>;
 
@@ -39,6 +40,11 @@ export function TrustX509({ trust }: { trust: Trust }) {
         Install the root on each machine that should accept these certificates. It is also at{' '}
         <code>{trust.urls.roots}</code>; compare a copy from there with the fingerprint above.
       </p>
+      {roots.length > 1 && (
+        <Notice>
+          The file holds {roots.length} roots. For a system that takes one at a time, download each above.
+        </Notice>
+      )}
       <div className="filters">
         <Select
           label="System"

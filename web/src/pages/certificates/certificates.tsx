@@ -32,7 +32,7 @@ const columns: Column<Certificate>[] = [
         <Link to={`/certificates/${row.id}`}>{titleOf(row)}</Link>
         {row.names.length > 1 && <span className="aside">+{row.names.length - 1}</span>}
         <small>
-          <code className="clipped">{row.serial}</code>
+          <code>{row.serial}</code>
         </small>
       </>
     ),

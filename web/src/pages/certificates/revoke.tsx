@@ -23,7 +23,7 @@ export function RevokeDialog({ certificates, onDone }: { certificates: Certifica
 
   return (
     <FormDialog title={`Revoke ${only ? 'this ' : ''}${what}?`} action={`Revoke ${what}`} danger onSubmit={revoke}>
-      <Values of={certificates.map(titleOf)} />
+      <Values of={certificates.map((each) => `${titleOf(each)} (…${each.serial.slice(-8)})`)} />
       <p>
         Whatever checks {[...lists].join(', or ')} will refuse {only ? 'it' : 'them'}.{' '}
         <strong>This cannot be undone.</strong>

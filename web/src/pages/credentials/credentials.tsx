@@ -48,12 +48,10 @@ const columns: Column<Credential>[] = [
   { label: 'Profile', cell: (row) => row.profile },
   {
     label: 'Good for',
-    cell: ({ kind, allow, subjects = [], ssh_users = [], ssh_hosts = [] }) => (
-      <Values
-        of={[...allow, ...subjects, ...ssh_users, ...ssh_hosts]}
-        none={kind === 'token' ? 'None' : 'The profile’s names'}
-      />
-    ),
+    cell: ({ kind, allow, subjects = [], ssh_users = [], ssh_hosts = [] }) => {
+      const names = kind === 'token' || allow.length > 0 ? allow : ['any name of the profile'];
+      return <Values of={[...names, ...subjects, ...ssh_users, ...ssh_hosts]} />;
+    },
   },
   { label: 'Expires', cell: (row) => (row.expires_at ? <RelativeTime at={row.expires_at} /> : 'Never') },
 ];

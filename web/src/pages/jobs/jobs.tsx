@@ -28,9 +28,7 @@ const columns: Column<Job>[] = [
       <>
         {inWords(job.kind)}
         <small>
-          <code className="clipped" title={job.subject}>
-            {job.subject}
-          </code>
+          <code>{job.subject}</code>
         </small>
       </>
     ),

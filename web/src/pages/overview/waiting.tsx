@@ -20,7 +20,9 @@ export function Waiting() {
                   <div>
                     <Link to={`/approvals/${request.id}`}>{titleOf(request)}</Link>
                     <small>
-                      {protocolNames[request.protocol]} · {request.credential ?? request.requester}
+                      {[protocolNames[request.protocol], request.credential ?? request.address]
+                        .filter(Boolean)
+                        .join(' · ')}
                     </small>
                   </div>
                   <small>{request.held_at && <RelativeTime at={request.held_at} />}</small>

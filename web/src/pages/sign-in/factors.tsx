@@ -24,7 +24,10 @@ export function newPasswordIn(form: Entries): string {
 export function TotpFields({ enrolment, required }: { enrolment: Reply<'startTotp'>; required: boolean }) {
   return (
     <>
-      <p>Scan this with an authenticator app, then enter the code that it shows.</p>
+      <p>
+        Scan this with an authenticator app, or <a href={enrolment.uri}>open it in one</a>. Then enter the code that it
+        shows.
+      </p>
       <QrCode text={enrolment.uri} label="QR code for an authenticator app" />
       <CodeBlock label="Or type in this key" text={enrolment.secret} />
       <TextField

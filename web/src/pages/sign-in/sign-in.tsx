@@ -11,6 +11,14 @@ import { Gate } from './gate.tsx';
 
 const RETURN_KEY = 'keyward-return';
 
+/** Anyone can write a link, so the code in it is looked up and never shown. */
+const ssoFailures = new Map([
+  ['operator_unknown', 'Your provider knows you, but no operator here signs in as you. Ask an admin to add you.'],
+  ['sso_denied', 'Your provider did not let you through.'],
+  ['sso_expired', 'That sign-in took too long, or began at another address. Try again.'],
+]);
+const SSO_FAILED = 'Single sign-on did not succeed. Try again; the server’s log says why.';
+
 /** Single sign-on leaves the page and always comes back to `/`. */
 function rememberReturnPath(): void {
   const { pathname, search } = address.get();
@@ -42,10 +50,7 @@ export function SignInPage({ expired }: { expired: boolean }) {
     <Gate title="Sign in">
       {expired && <Notice>Your session has ended. Sign in to carry on where you were.</Notice>}
       {options?.problem && <Notice tone="warn">{asSentence(options.problem)}</Notice>}
-      {/* Anyone can write a link, so nothing of the parameter is shown. */}
-      {ssoError && (
-        <Notice tone="bad">Single sign-on did not succeed. Try again, or ask an admin whether you have access.</Notice>
-      )}
+      {ssoError && <Notice tone="bad">{ssoFailures.get(ssoError) ?? SSO_FAILED}</Notice>}
       <Form action="Sign in" onSubmit={signIn}>
         <TextField label="Name" name="name" autoComplete="username" required autoFocus />
         <TextField label="Password" name="password" type="password" autoComplete="current-password" required />
