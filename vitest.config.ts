@@ -22,7 +22,11 @@ export default defineConfig({
           env: { ...shared.env },
           name: 'postgres',
           globalSetup: 'test/support/postgres-setup.ts',
-          include: ['test/{acme,admin,ocsp,worker,store,operations,server}/**/*.test.ts'],
+          include: [
+            'test/{acme,admin,ocsp,worker,store,operations,server}/**/*.test.ts',
+            'test/ssh/{role,evidence,approval,authority}.test.ts',
+            'test/cmp/role-{store,evidence,transactions}.test.ts',
+          ],
           exclude: ['test/store/sqlite*', '**/first-run*'],
           testTimeout: 60_000,
         },

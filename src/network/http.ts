@@ -69,7 +69,9 @@ export function createApp({ log, metrics }: Runtime, trustedProxies: AddressRang
     const { protocol = 'public' } = request.routeOptions.config;
     metrics.httpRequests.observe({ protocol, outcome: outcomeOf(status) }, ms / 1000);
     if (log.level === 'debug') {
-      const { id, method, url } = request;
+      // A query can hold a secret, such as the code of a single sign-on.
+      const { id, method } = request;
+      const [url] = request.url.split('?');
       log.debug(
         { event: 'http_request', request_id: id, address: clientAddress(request), method, url, status, ms },
         'request',

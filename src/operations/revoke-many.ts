@@ -15,7 +15,7 @@ async function* revokeRows({ store, clock, actor }: Session, rows: CertificateSu
   const valid = rows.filter((row) => statusOf(row, now) === 'valid');
   if (valid.length === 0) return;
   await store.write(async (tx) => {
-    for (const row of valid) await recordRevocation(tx, row, { reason, actor, speaksForKey: true }, now);
+    for (const row of valid) await recordRevocation(tx, row, { reason, actor, speaksForKey: true }, clock());
   });
   yield valid.map((row) => ({ ...listingOf({ ...row, revokedAt: now }, now), revocation_reason: reason }));
 }
