@@ -17,7 +17,7 @@ export const notifyJob: JobHandler = {
   async run(job, worker) {
     const row = await findMessage(worker.store, { id: job.subject });
     if (!row) return;
-    await send(row.channel, messageOfRow(row, worker.config.server.url), worker, job.signal);
+    await send(row.channel, messageOfRow(row, worker.config), worker, job.signal);
     worker.log.info({ event: 'notification_sent', channel: row.channel, kind: row.kind, count: row.count }, 'notified');
   },
 };

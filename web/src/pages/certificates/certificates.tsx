@@ -82,7 +82,7 @@ export function CertificatesPage() {
       }
     >
       <Filters linked={linkedFilters}>
-        <TextFilter name="search" label="Search" placeholder="Name, serial, fingerprint or requester" />
+        <TextFilter name="search" label="Search" placeholder="Name, *part, serial, fingerprint or requester" />
         <ChoiceFilter name="status" label="Status" choices={choicesOf(CONTRACT.certificateStatuses, capitalized)} />
         <ChoiceFilter
           name="protocol"
