@@ -1,20 +1,21 @@
 import { KeywardError } from '../errors.ts';
+import { keyHash } from '../formats/keys.ts';
 import { type Certificate, parseCertificate } from '../formats/x509.ts';
 import { findAuthority } from '../store/authorities.ts';
 import { certificatesWithSerial, checkNotCompromised, statusOf } from '../store/certificates.ts';
 import type { CertificateRow } from '../store/schema.ts';
 import type { Reader } from '../store/store.ts';
 
+/** Taken from the certificate itself. The seal covers its bytes, and not the columns that repeat them. */
+type Shown = Pick<CertificateRow, 'serial' | 'der' | 'notBefore' | 'notAfter' | 'keyHash'>;
+
 /** One of our certificates authenticates by its exact row, while that is valid and its key is not known to be lost. */
-export async function usableRow(
-  db: Reader,
-  serial: string,
-  bytes: Buffer,
-  now: number,
-): Promise<CertificateRow | undefined> {
-  const row = (await certificatesWithSerial(db, { serial })).find(({ der }) => der.equals(bytes));
-  if (!row || statusOf(row, now) !== 'valid' || row.notBefore > now || row.concealed === 1) return undefined;
-  return (await checkNotCompromised(db, row.keyHash)) ? undefined : row;
+export async function usableRow(db: Reader, shown: Shown, now: number): Promise<CertificateRow | undefined> {
+  const { serial, notBefore, notAfter } = shown;
+  const row = (await certificatesWithSerial(db, { serial })).find(({ der }) => der.equals(shown.der));
+  if (!row || statusOf({ ...row, notAfter }, now) !== 'valid' || notBefore > now || row.concealed === 1)
+    return undefined;
+  return (await checkNotCompromised(db, shown.keyHash)) ? undefined : row;
 }
 
 /** Which profiles and purposes count is for the caller to say. */
@@ -25,7 +26,7 @@ export async function findOwnCertificate(
 ): Promise<{ row: CertificateRow; certificate: Certificate } | undefined> {
   const certificate = parseIfValid(der);
   if (!certificate) return undefined;
-  const row = await usableRow(db, certificate.serial, der, now);
+  const row = await usableRow(db, { ...certificate, keyHash: keyHash(certificate.publicKey) }, now);
   const authority = row && (await findAuthority(db, { id: row.authorityId }));
   return row && authority && ['active', 'retired', 'outside'].includes(authority.status)
     ? { row, certificate }

@@ -6,8 +6,10 @@ import { keyHash } from '../formats/keys.ts';
 import { parseSshCertificate } from '../formats/ssh-certificate.ts';
 import { type SshPublicKey, sshFingerprint, sshKeyOf } from '../formats/ssh-public-key.ts';
 import { parseCertificate } from '../formats/x509.ts';
+import { voided } from '../seals/seals.ts';
 import { revokeAccountsWithKey } from '../store/accounts.ts';
 import { countRevocation, findAuthority } from '../store/authorities.ts';
+import { certificateSeal, setCertificateSeal } from '../store/certificate-seals.ts';
 import {
   blockKey,
   type CertificateSummary,
@@ -57,6 +59,12 @@ async function barKeyOf(tx: Transaction, id: string, now: number): Promise<boole
   );
 }
 
+/** So that clearing `revokedAt` does not bring the certificate back as a credential. */
+async function voidSeal(tx: Transaction, id: string): Promise<void> {
+  const row = await certificateSeal(tx, { id });
+  if (row) await setCertificateSeal(tx, { id, seal: voided(row.seal) });
+}
+
 /**
  * Every protocol revokes through here. It needs no key, so it holds even while no worker runs. Returns nothing if
  * there was nothing new to say, and otherwise the job that will publish it, which SSH does not need.
@@ -72,6 +80,7 @@ export async function recordRevocation(
   const change = { id, now, reason: revocationReasons[reason] };
   const compromised = reason === 'keyCompromise' && speaksForKey;
   const revoked = await markRevoked(tx, change);
+  if (revoked) await voidSeal(tx, id);
   // A compromise that comes to light after a revocation must still be recorded.
   const reasonChanged = compromised && (await setRevocationReason(tx, change));
   const barred = compromised && (await barKeyOf(tx, id, now));

@@ -1,6 +1,8 @@
 // Who stands behind an SSH request. The front asks this to turn strangers away, and the worker asks it again.
 import type { Config } from '../config/config.ts';
 import { KeywardError } from '../errors.ts';
+import { SECOND } from '../formats/duration.ts';
+import { keyHash } from '../formats/keys.ts';
 import { verifyHostProof } from '../formats/ssh-proof.ts';
 import { parseSshPublicKey } from '../formats/ssh-public-key.ts';
 import { createIdTokenVerifier, type IdTokenVerifier, unverifiedClaims } from '../network/oidc.ts';
@@ -104,7 +106,14 @@ async function byHostProof({ store, config }: SshDoor, proof: string, body: stri
   const authorities = (await publishedSshKeys(store, { type: 'host' })).map(({ blob }) => parseSshPublicKey(blob));
   const certificate = readProof(() => verifyHostProof(proof, authorities, { audience: config.server.url, body, now }));
   if (certificate.type !== 'host') throw stranger('only a host certificate can be renewed by proving its key');
-  const row = await usableRow(store, certificate.serial.toString(16), certificate.blob, now);
+  const shown = {
+    serial: certificate.serial.toString(16),
+    der: certificate.blob,
+    notBefore: certificate.validAfter,
+    notAfter: certificate.validBefore - SECOND,
+    keyHash: keyHash(certificate.publicKey.key),
+  };
+  const row = await usableRow(store, shown, now);
   if (!row?.profile || !config.profiles.has(row.profile))
     throw stranger("the host's certificate is revoked, expired or unknown");
   return { caller: { kind: 'host', certificate }, profile: row.profile, certificate: row };

@@ -37,7 +37,11 @@ export const statements = {
     fields: ['archive', seq, hash],
   }),
 
-  intent: (id: string, state: string): Statement<'worker'> => ({ holder: 'worker', fields: ['intent', id, state] }),
+  /** `asked` is who asked for what, as the audit trail has it. */
+  intent: (id: string, asked: string, state: string): Statement<'worker'> => ({
+    holder: 'worker',
+    fields: ['intent', id, asked, state],
+  }),
 
   certificate: ({
     id,
@@ -85,6 +89,18 @@ export function seal<H extends Holder>(key: SealKey<H>, statement: Statement<NoI
 export function isSealed<H extends Holder>(key: SealKey<H>, statement: Statement<NoInfer<H>>, found: string | null) {
   const [expected, actual] = [Buffer.from(seal(key, statement)), Buffer.from(found ?? '')];
   return expected.length === actual.length && timingSafeEqual(expected, actual);
+}
+
+/**
+ * What a revocation leaves of a seal. It takes no key to make and cannot be turned back, so the row no longer
+ * authenticates anyone, and the worker can still tell that it wrote it.
+ */
+export function voided(found: string): string {
+  return `void:${hash('sha256', found, 'base64url')}`;
+}
+
+export function wasSealed<H extends Holder>(key: SealKey<H>, statement: Statement<NoInfer<H>>, found: string) {
+  return isSealed(key, statement, found) || found === voided(seal(key, statement));
 }
 
 const fileOf = (paths: Paths, holder: Holder) => join(paths.sealKeys, `${holder}.key`);

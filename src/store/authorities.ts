@@ -52,6 +52,10 @@ export const replaceCrl = change((db, p: CrlRow & { previous: number }) =>
     .where('number', '=', p.previous),
 );
 
+export const dropCrl = change((db, p: { authorityId: string }) =>
+  db.deleteFrom('crls').where('authorityId', '=', p.authorityId),
+);
+
 /** Those that the worker signs. A root's is signed ahead of time, and stays. */
 export const dropSignedCrls = change((db, _: object) =>
   db

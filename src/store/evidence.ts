@@ -1,31 +1,18 @@
 // What each protocol stores with a request. The worker checks it, and only then has a `CertificateRequest`.
 import { z } from 'zod';
+import { ID_PATTERN } from './ids.ts';
 
 /** A request exactly as the client sent it, and the key that signed it. */
 export const signedMessageSchema = z.object({ jws: z.string(), jwk: z.string() });
 
 /** The finalize request, and what it rests on. */
 export const acmeEvidenceSchema = signedMessageSchema.extend({
-  accountId: z.string(),
+  accountId: z.string().regex(ID_PATTERN),
   address: z.union([z.ipv4(), z.ipv6()]),
   authorizationIds: z.array(z.string()),
   /** Without it, the profile's defaults apply. */
   order: signedMessageSchema.optional(),
   replaces: z.string().optional(),
-});
-
-const sshProofSchema = z.discriminatedUnion('kind', [
-  z.object({ kind: z.literal('token'), hash: z.base64url() }),
-  z.object({ kind: z.literal('oidc'), token: z.string() }),
-  z.object({ kind: z.literal('certificate'), der: z.base64() }),
-  z.object({ kind: z.literal('host'), proof: z.string() }),
-]);
-
-/** Stored encrypted. */
-export const sshEvidenceSchema = z.object({
-  body: z.string(),
-  proof: sshProofSchema,
-  address: z.union([z.ipv4(), z.ipv6()]),
 });
 
 /** The certificate request as the client protected it, out of any RA's wrapping. */
@@ -48,7 +35,5 @@ export const serviceEvidenceSchema = z.object({
 
 export type AcmeEvidence = z.infer<typeof acmeEvidenceSchema>;
 export type CmpEvidence = z.infer<typeof cmpEvidenceSchema>;
-export type SshProof = z.infer<typeof sshProofSchema>;
-export type SshEvidence = z.infer<typeof sshEvidenceSchema>;
 export type OperatorEvidence = z.infer<typeof operatorEvidenceSchema>;
 export type ServiceEvidence = z.infer<typeof serviceEvidenceSchema>;

@@ -1,3 +1,4 @@
+import { sql } from 'kysely';
 import { parseJson } from '../formats/json.ts';
 import { type Refusal, refusalSchema } from '../policy/refusal.ts';
 import type { NewJob } from './jobs.ts';
@@ -33,10 +34,13 @@ export const requestOutcome = selectOne((db, p: { id: string }) =>
   db.selectFrom('requests').select(['protocol', 'status', 'refusal']).where('id', '=', p.id),
 );
 
+/** An SSH request holds its caller's token, which has no further use once the request is closed. */
+const evidenceToKeep = sql<string>`case when protocol = 'ssh' then '' else evidence end`;
+
 export const closeRequest = change((db, p: Pick<RequestRow, 'id' | 'status' | 'refusal'>) =>
   db
     .updateTable('requests')
-    .set({ status: p.status, refusal: p.refusal })
+    .set({ status: p.status, refusal: p.refusal, evidence: evidenceToKeep })
     .where('id', '=', p.id)
     .where('status', '=', 'pending'),
 );
@@ -60,7 +64,7 @@ export const releaseRequest = change((db, p: { id: string; approval: string }) =
 export const endWaiting = change((db, p: { id: string; refusal: string }) =>
   db
     .updateTable('requests')
-    .set({ status: 'refused', refusal: p.refusal })
+    .set({ status: 'refused', refusal: p.refusal, evidence: evidenceToKeep })
     .where('id', '=', p.id)
     .where('status', '=', 'waiting'),
 );
@@ -69,7 +73,7 @@ export const expireWaiting = changeReturning((db, p: { now: number; refusal: str
   const waiting = db.selectFrom('requests').select('id').where('status', '=', literal('waiting'));
   return db
     .updateTable('requests')
-    .set({ status: 'refused', refusal: p.refusal })
+    .set({ status: 'refused', refusal: p.refusal, evidence: evidenceToKeep })
     .where('id', 'in', waiting.where('expiresAt', '<=', p.now).limit(1000))
     .where('status', '=', 'waiting')
     .returning(['id', 'protocol', 'profile']);

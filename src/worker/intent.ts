@@ -9,19 +9,21 @@ import type { Worker } from './worker.ts';
 
 /**
  * An outside issuer may sign, and we may die before we hear of it. So the hand-over is stored and audited first. The
- * state is sealed because it holds URLs that the worker will sign requests to.
+ * state is sealed because it holds URLs that the worker will sign requests to, and the seal covers what was asked, so
+ * that one audit record cannot stand for two different hand-overs.
  */
 export async function declareIntent(
   { id, expiresAt }: RequestRow,
-  { requester, profile, about }: Case,
+  { requester, profile, keyHash, about }: Case,
   worker: Worker,
 ): Promise<Intent> {
   const { store, clock, sealKeys } = worker;
+  const asked = JSON.stringify([requester, profile, keyHash, about]);
   const rowOf = (state: string) => ({
     id,
     state,
     expiresAt,
-    seal: seal(sealKeys.worker, statements.intent(id, state)),
+    seal: seal(sealKeys.worker, statements.intent(id, asked, state)),
   });
   const earlier = await store.write(async (tx) => {
     if (!(await addIntent(tx, rowOf('{}')))) return findIntent(tx, { id });
@@ -29,7 +31,7 @@ export async function declareIntent(
     await audit(tx, clock(), { event: 'request_forwarded', actor: requester, profile, detail });
     return undefined;
   });
-  if (earlier && !isSealed(sealKeys.worker, statements.intent(id, earlier.state), earlier.seal)) {
+  if (earlier && !isSealed(sealKeys.worker, statements.intent(id, asked, earlier.state), earlier.seal)) {
     throw new KeywardError(
       'upstream_failed',
       'the record of what was asked of the outside issuer has been tampered with',

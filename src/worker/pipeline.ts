@@ -18,6 +18,8 @@ export async function runPipeline(row: RequestRow, worker: Worker, signal: Abort
 
   const proposal = (await checkNotCompromised(worker.store, checked.keyHash)) ?? checked.decide(worker.clock());
   if (proposal.kind === 'refused') return { case: checked, result: proposal };
+  // An approval lets a proof count from when it was held. Only what is checked against that approval may gain by it.
+  if (row.approval !== null && !proposal.forApproval) return runPipeline({ ...row, approval: null }, worker, signal);
 
   const obstacle = (await proposal.screen(signal)) ?? checkApproval(row, proposal.forApproval, worker);
   if (obstacle) return { case: checked, result: obstacle };

@@ -7,11 +7,11 @@ import type { Crl } from '../formats/crl.ts';
 import { type Certificate, fingerprint } from '../formats/x509.ts';
 import { authorityId, certificatesPem, isRoot } from '../issuer-info/authority.ts';
 import { isTransient } from '../signers/errors.ts';
-import { addFirstCrl, allAuthorities, crlNumber, publishAuthority, replaceCrl } from '../store/authorities.ts';
+import { addFirstCrl, allAuthorities, findCrl, publishAuthority, replaceCrl } from '../store/authorities.ts';
 import type { AuthorityRow } from '../store/schema.ts';
 import type { Transaction } from '../store/store.ts';
 import { takeTurn } from '../store/turns.ts';
-import { refreshCrl } from './crl.ts';
+import { dropForgedCrl, refreshCrl, signedCrl } from './crl.ts';
 import { signingAuthorities, type Worker } from './worker.ts';
 
 export async function publishAuthorities(worker: Worker): Promise<void> {
@@ -30,7 +30,7 @@ export async function publishAuthorities(worker: Worker): Promise<void> {
       const detail = { id: row.id, issuer: row.issuer, fingerprint: fingerprint(row.certificate) };
       await audit(tx, clock(), { event: 'ca_created', actor: SELF, profile: null, detail });
     }
-    for (const root of roots) await storeRootCrl(tx, root, crlOf(root, crls));
+    for (const root of roots) await storeRootCrl(tx, root, crlOf(root, crls), clock());
   });
   for (const authority of authorities) {
     // One signer that is away must not keep the worker from serving the others. Maintenance comes back to it.
@@ -86,13 +86,22 @@ function endedSince({ issuers }: Worker, stored: AuthorityRow[], ours: Map<strin
 }
 
 /** A root's CRL is signed ahead of time, while its key is at hand, and only copied here. */
-async function storeRootCrl(tx: Transaction, root: Certificate, crl: Crl | undefined): Promise<void> {
+async function storeRootCrl(tx: Transaction, root: Certificate, crl: Crl | undefined, now: number): Promise<void> {
   if (!crl) return;
   const { der, thisUpdate, nextUpdate = root.notAfter } = crl;
-  // Someone else's root may number its CRLs past what a column holds.
-  const number = crl.number === undefined || crl.number > Number.MAX_SAFE_INTEGER ? thisUpdate : Number(crl.number);
-  const row = { authorityId: authorityId(root), number, revision: 0, thisUpdate, nextUpdate, der };
-  const stored = await crlNumber(tx, row);
-  if (!stored) await addFirstCrl(tx, row);
-  else if (stored.number < number) await replaceCrl(tx, { ...row, previous: stored.number });
+  const row = { authorityId: authorityId(root), number: numberOf(crl), revision: 0, thisUpdate, nextUpdate, der };
+  const stored = await findCrl(tx, row);
+  const signed = stored && signedCrl(stored, root);
+  if (signed && numberOf(signed) === stored.number) {
+    // Another worker may have a newer one than ours.
+    if (stored.number < row.number) await replaceCrl(tx, { ...row, previous: stored.number });
+    return;
+  }
+  if (stored) await dropForgedCrl(tx, row.authorityId, now);
+  await addFirstCrl(tx, row);
+}
+
+/** Someone else's root may number its CRLs past what a column holds. */
+function numberOf({ number, thisUpdate }: Crl): number {
+  return number === undefined || number > Number.MAX_SAFE_INTEGER ? thisUpdate : Number(number);
 }

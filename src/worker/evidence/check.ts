@@ -2,6 +2,7 @@ import { KeywardError } from '../../errors.ts';
 import { quote } from '../../formats/text.ts';
 import { OIDC_UNAVAILABLE } from '../../network/oidc.ts';
 import { type Refusal, refuse } from '../../policy/refusal.ts';
+import { ID_PATTERN } from '../../store/ids.ts';
 import type { RequestRow } from '../../store/schema.ts';
 import { STORE_UNAVAILABLE } from '../../store/store.ts';
 import type { Case } from '../cases/case.ts';
@@ -29,6 +30,8 @@ export async function checkEvidence(row: RequestRow, worker: Worker): Promise<Ca
 }
 
 async function check(row: RequestRow, worker: Worker): Promise<Case> {
+  // The id reaches SSH key ids and scripts, which may well make a file's name of it.
+  if (!ID_PATTERN.test(row.id)) throw new KeywardError('evidence_invalid', 'its id is not one that Keyward makes');
   if (row.protocol === 'service') return checkServiceEvidence(row, worker);
   const profile = worker.config.profiles.get(row.profile ?? '');
   if (!profile) throw new KeywardError('profile_unknown', `the worker has no profile ${quote(row.profile ?? '')}`);

@@ -1,6 +1,7 @@
 // Any front may ask for a certificate for a service of its own, and chooses nothing about it but the key.
 
 import { SELF } from '../../audit/audit.ts';
+import { isRevoked, readRootCrls } from '../../ca/roots.ts';
 import { DEFAULT_ISSUER } from '../../config/config.ts';
 import { KeywardError } from '../../errors.ts';
 import { parseCsr } from '../../formats/csr.ts';
@@ -66,6 +67,8 @@ function serviceFor({ purpose, authorityId }: ServiceEvidence, worker: Worker): 
   }
   // An imported intermediate may be constrained to other names than the CA's own. The one before it then serves.
   const own = issuerNamed(worker, DEFAULT_ISSUER);
-  const issuer = own.authorities.find(({ bounds }) => !checkConstraints(names, bounds)) ?? own;
+  const crls = readRootCrls(worker.config.paths);
+  const issuer =
+    own.authorities.find(({ bounds, chain }) => !checkConstraints(names, bounds) && !isRevoked(chain, crls)) ?? own;
   return { issuer, names, purposes: ['serverAuth'], lifetime };
 }

@@ -1,3 +1,7 @@
+import { audit, refusalEvent } from '../../audit/audit.ts';
+import { parseCertificate } from '../../formats/x509.ts';
+import { refuse } from '../../policy/refusal.ts';
+import { statements, wasSealed } from '../../seals/seals.ts';
 import { findAuthority } from '../../store/authorities.ts';
 import { findCertificate } from '../../store/certificates.ts';
 import { issuerNamed } from '../worker.ts';
@@ -12,14 +16,17 @@ export const forwardRevocationJob: JobHandler = {
   async run(job, worker) {
     const row = await findCertificate(worker.store, { id: job.subject });
     if (!row?.revokedAt) return;
+    // The outside CA takes our word, and may hold many certificates that were never ours to revoke.
+    if (!wasSealed(worker.sealKeys.worker, statements.certificate(row), row.seal)) {
+      const refusal = refuse('evidence_refused', 'the certificate is not one that the worker recorded');
+      const record = refusalEvent('unverified', null, refusal, { request: row.id });
+      return job.settle((tx) => audit(tx, worker.clock(), { ...record, event: 'revocation_refused' }));
+    }
+    const { serial } = parseCertificate(row.der);
     const authority = await findAuthority(worker.store, { id: row.authorityId });
     const { revoke } = issuerNamed(worker, authority?.issuer ?? '');
-    if (!revoke)
-      throw new Error(`the issuer "${authority?.issuer}" is no longer the outside CA that issued ${row.serial}`);
-    await revoke(row, job.signal);
-    worker.log.info(
-      { event: 'revocation_forwarded', request_id: job.traceId, serial: row.serial },
-      'the outside CA has it',
-    );
+    if (!revoke) throw new Error(`the issuer "${authority?.issuer}" is no longer the outside CA that issued ${serial}`);
+    await revoke({ ...row, serial }, job.signal);
+    worker.log.info({ event: 'revocation_forwarded', request_id: job.traceId, serial }, 'the outside CA has it');
   },
 };
