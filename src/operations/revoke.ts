@@ -9,12 +9,13 @@ import { parseCertificate } from '../formats/x509.ts';
 import { voided } from '../seals/seals.ts';
 import { revokeAccountsWithKey } from '../store/accounts.ts';
 import { countRevocation, findAuthority } from '../store/authorities.ts';
-import { certificateSeal, setCertificateSeal } from '../store/certificate-seals.ts';
 import {
   blockKey,
   type CertificateSummary,
   certificateBytes,
+  certificateSeal,
   markRevoked,
+  setCertificateSeal,
   setRevocationReason,
 } from '../store/certificates.ts';
 import { awaitJob, enqueue, findJob } from '../store/jobs.ts';

@@ -77,6 +77,14 @@ export async function markRevoked(tx: Transaction, p: { id: string; now: number;
   return (await setRevoked(tx, p)) && addToBacklog(tx, { change: 'revoked', id: p.id, at: p.now });
 }
 
+export const certificateSeal = selectOne((db, p: { id: string }) =>
+  db.selectFrom('certificates').select('seal').where('id', '=', p.id),
+);
+
+export const setCertificateSeal = change((db, p: { id: string; seal: string }) =>
+  db.updateTable('certificates').set({ seal: p.seal }).where('id', '=', p.id),
+);
+
 export const setRevocationReason = change((db, p: { id: string; reason: number }) =>
   db.updateTable('certificates').set({ reason: p.reason }).where('id', '=', p.id).where('reason', '!=', p.reason),
 );

@@ -20,6 +20,7 @@ import { publishCrlJob } from './jobs/publish-crl.ts';
 import { validateJob } from './jobs/validate.ts';
 import { maintain } from './maintenance.ts';
 import { noticeExpiringAuthorities, noticeOverdueCertificates } from './notify/expiries.ts';
+import { noticeForeignAnchors } from './trust-watch.ts';
 import type { Worker } from './worker.ts';
 
 const handlers = new Map<string, JobHandler>(
@@ -145,6 +146,7 @@ export async function startRunner(first: Worker): Promise<Runner> {
     chore(maintenanceMs, maintain),
     chore(maintenanceMs, noticeOverdueCertificates),
     chore(maintenanceMs, noticeExpiringAuthorities),
+    chore(maintenanceMs, noticeForeignAnchors),
     chore(() => CATCH_UP_MS, indexIssued),
     chore(() => CATCH_UP_MS, announce),
   ];

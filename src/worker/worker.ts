@@ -1,5 +1,6 @@
 import type { Config } from '../config/config.ts';
 import { KeywardError } from '../errors.ts';
+import type { SshCertificateType } from '../formats/ssh-certificate.ts';
 import type { Issuer, SigningAuthority } from '../issuers/issuer.ts';
 import { openIssuer } from '../issuers/open.ts';
 import { openSshAuthority, type SshAuthority } from '../issuers/ssh-authority.ts';
@@ -9,7 +10,7 @@ import type { Runtime } from '../runtime.ts';
 import { type Screen, screensFor } from '../screening/screen.ts';
 import { readSealKey, type SealKey } from '../seals/seals.ts';
 import { type SecretBox, type SecretOwner, secretBox } from '../secrets/secrets.ts';
-import { sshPublisher } from './publish-ssh.ts';
+import { publishSshKeys } from './publish-ssh.ts';
 import { createValidator } from './validation/index.ts';
 
 /** Everything that jobs need from one configuration. A job keeps the one it started with through a reload. */
@@ -19,6 +20,8 @@ export interface Worker extends Runtime {
   sealKeys: { worker: SealKey<'worker'>; operator: SealKey<'operator'> };
   secrets: Record<Exclude<SecretOwner, 'admin'>, SecretBox>;
   ssh: SshAuthority;
+  /** The public keys that this worker has published, for each type whose signer it has reached. */
+  sshKeys: Map<SshCertificateType, Buffer[]>;
   idTokens: SshDoor['idTokens'];
   /** By profile. */
   screens: Map<string, Screen[]>;
@@ -39,7 +42,11 @@ export async function openWorker(runtime: Runtime, config: Config): Promise<Work
     denyAddresses: validation.deny_addresses,
   });
   const secrets = { acme: secretBox(paths, 'acme'), cmp: secretBox(paths, 'cmp'), ssh: secretBox(paths, 'ssh') };
-  const ssh = openSshAuthority(config, runtime, sshPublisher(runtime));
+  const sshKeys: Worker['sshKeys'] = new Map();
+  const ssh = openSshAuthority(config, runtime, async (type, blobs) => {
+    await publishSshKeys(runtime, type, blobs);
+    sshKeys.set(type, blobs);
+  });
   const screens = new Map([...config.profiles].map(([name, profile]) => [name, screensFor(profile, config, dns)]));
   const issuers = new Map<string, Issuer>();
 
@@ -59,6 +66,7 @@ export async function openWorker(runtime: Runtime, config: Config): Promise<Work
     config,
     issuers,
     ssh,
+    sshKeys,
     idTokens: idTokenVerifiers(config),
     sealKeys,
     secrets,
