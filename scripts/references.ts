@@ -3,6 +3,7 @@ import type { Command } from 'commander';
 import { stringify } from 'smol-toml';
 import { createProgram } from '../src/cli/program.ts';
 import { type Outline, outline } from '../src/config/outline.ts';
+import { settingsSchema } from '../src/config/schema.ts';
 
 const NOTICE = '<!-- Written by `npm run docs`. Change the source, not this page. -->';
 
@@ -76,7 +77,7 @@ reports every mistake at once.
 - Secrets are named by file or environment variable, and a process reads only those of its own roles.
 - SIGHUP [reloads](deployment.md#reload-and-stop) everything but the listeners' addresses, the database and the log's format.
 
-${sections('', outline()).join('\n')}`;
+${sections('', outline(settingsSchema)).join('\n')}`;
 }
 
 function commandSections(command: Command, path: string): string[] {

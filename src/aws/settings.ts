@@ -4,11 +4,11 @@ import { resolve } from 'node:path';
 import { isDeepStrictEqual } from 'node:util';
 import type { TomlTable, TomlValue } from 'smol-toml';
 import { applyEnvironment, assign, type Environment, isTable } from '../config/environment.ts';
-import { settingsSchema } from '../config/schema.ts';
+import type { Settings } from '../config/schema.ts';
 import { checkSsh } from '../config/ssh-checks.ts';
 import { type SshSettings, sshSchema } from '../config/ssh-schema.ts';
 import { parseToml } from '../config/toml.ts';
-import type { Complain } from '../config/values.ts';
+import { type Complain, table } from '../config/values.ts';
 import { KeywardError } from '../errors.ts';
 import { readInput } from '../files.ts';
 import { printable } from '../formats/text.ts';
@@ -25,6 +25,26 @@ export interface LambdaSettings {
 
 const KEYWARD_FILE = 'keyward.toml';
 
+/** Named here, and kept complete by the type, so that a cold start does not build the server's schema. */
+const SERVER_TABLES: Record<Exclude<keyof Settings, 'ssh'>, true> = {
+  server: true,
+  admin: true,
+  metrics: true,
+  log: true,
+  database: true,
+  jobs: true,
+  validation: true,
+  crl: true,
+  ocsp: true,
+  limits: true,
+  retention: true,
+  notifications: true,
+  remotes: true,
+  issuers: true,
+  templates: true,
+  profiles: true,
+};
+
 /** `home` is the folder of the unpacked zip, where relative paths start. */
 export async function loadLambdaSettings(
   home: string,
@@ -39,7 +59,7 @@ export async function loadLambdaSettings(
   const own = open(KEYWARD_FILE, environment.KEYWARD_CONFIG);
   const written = own.bytes ? readSshTable(own.bytes, own.name) : {};
   const variables = Object.entries(environment).filter(([name]) => name.startsWith('KEYWARD_SSH__'));
-  const sources = applyEnvironment({ ssh: written }, Object.fromEntries(variables));
+  const sources = applyEnvironment(table({ ssh: sshSchema }), { ssh: written }, Object.fromEntries(variables));
   const sourceOf = (key: string) => sources.get(`ssh.${key}`) ?? own.name;
 
   const translations = [
@@ -66,7 +86,7 @@ export async function loadLambdaSettings(
 function readSshTable(bytes: Buffer, source: string): TomlTable {
   const { ssh = {}, ...others } = parseToml(bytes, source);
   for (const name of Object.keys(others)) {
-    if (!Object.hasOwn(settingsSchema.shape, name)) throw invalidSetting({ source }, `${name}: unknown key; use [ssh]`);
+    if (!Object.hasOwn(SERVER_TABLES, name)) throw invalidSetting({ source }, `${name}: unknown key; use [ssh]`);
   }
   if (!isTable(ssh)) throw invalidSetting({ source }, 'ssh: write a table, under a [heading]');
   return ssh;

@@ -1,17 +1,22 @@
 import { parse, type TomlTable, type TomlValue } from 'smol-toml';
+import type { z } from 'zod';
 import { KeywardError } from '../errors.ts';
 import { type Outline, outline, outlineAt } from './outline.ts';
 
 export type Environment = Record<string, string | undefined>;
 
 /** Lays `KEYWARD_SECTION__KEY` variables over the file's settings, and returns which variable set each key. */
-export function applyEnvironment(settings: TomlTable, environment: Environment): Map<string, string> {
+export function applyEnvironment(
+  schema: z.ZodType,
+  settings: TomlTable,
+  environment: Environment,
+): Map<string, string> {
   const sources = new Map<string, string>();
   let root: Outline | undefined;
   for (const [variable, text] of Object.entries(environment)) {
     if (text === undefined || !/^KEYWARD_.+__/.test(variable)) continue;
     const path = variable.slice('KEYWARD_'.length).toLowerCase().split('__');
-    root ??= outline();
+    root ??= outline(schema);
     const setting = outlineAt(root, path);
     if (!setting || setting.type === 'object') {
       const fix = 'see docs/configuration.md for the keys, or unset the variable';

@@ -25,7 +25,7 @@ export function loadConfig(file: string, environment: Environment): Config {
 /** Reports every mistake at once, each with its file or variable, its key and its fix. */
 export function parseConfig(bytes: Buffer, file: string, environment: Environment): Config {
   const written = parseToml(bytes, file);
-  const variables = applyEnvironment(written, environment);
+  const variables = applyEnvironment(settingsSchema, written, environment);
   const mistakes: string[] = [];
   const complain: Complain = (path, message) => {
     const key = path.join('.');
@@ -41,7 +41,7 @@ export function parseConfig(bytes: Buffer, file: string, environment: Environmen
 function explain(issue: z.core.$ZodIssue, complain: Complain): void {
   const path = issue.path.filter((step) => typeof step === 'string');
   if (issue.code === 'unrecognized_keys') {
-    const known = Object.keys(outlineAt(outline(), path)?.properties ?? {}).join(', ');
+    const known = Object.keys(outlineAt(outline(settingsSchema), path)?.properties ?? {}).join(', ');
     for (const key of issue.keys) complain([...path, key], `unknown key; remove it, or use one of: ${known}`);
   } else {
     complain(path, issue.code === 'invalid_key' ? (issue.issues[0]?.message ?? issue.message) : issue.message);

@@ -1,11 +1,10 @@
 import { z } from 'zod';
-import { settingsSchema } from './schema.ts';
 
 export type Outline = z.core.JSONSchema.JSONSchema;
 
 /** The schema as plain data: which keys exist, and how each is written. */
-export function outline(): Outline {
-  return z.toJSONSchema(settingsSchema, { io: 'input', unrepresentable: 'any' });
+export function outline(schema: z.ZodType): Outline {
+  return z.toJSONSchema(schema, { io: 'input', unrepresentable: 'any' });
 }
 
 /** The outline of a table's key, or of its entries where the operator names them. */

@@ -1,6 +1,7 @@
 import { mkdtempSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
+import { build } from 'esbuild';
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { parseIni } from '../../src/aws/ini.ts';
@@ -146,4 +147,19 @@ test('an INI value is read as written, and no error quotes a line', () => {
     expect(() => parse(`[a]\n!${value}`)).toThrow(/^a\.cfg, line 2: write key = value, under a \[section\]$/);
   });
   fc.assert(property, { seed: 6 });
+});
+
+test("the Lambda's bundle has the schema of [ssh], and not the server's", async () => {
+  const { metafile } = await build({
+    entryPoints: ['src/library/lambda.ts'],
+    bundle: true,
+    packages: 'external',
+    platform: 'node',
+    format: 'esm',
+    write: false,
+    metafile: true,
+  });
+  expect(Object.keys(metafile.inputs).filter((file) => /^src\/config\/.*schema/.test(file))).toEqual([
+    'src/config/ssh-schema.ts',
+  ]);
 });
