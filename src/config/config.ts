@@ -122,10 +122,9 @@ function resolveServer({ server, admin }: Settings, paths: Paths, complain: Comp
   }
   const url = server.url ?? new URL(`https://localhost:${server.listen.port}`).origin;
   const local = hostOf(url) === 'localhost' ? ['127.0.0.1', '::1'] : [];
-  const tls_names: Name[] = uniqueNames([
-    ...[hostOf(url), ...local, ...(admin.url ? [hostOf(admin.url)] : [])].map(parseName),
-    ...server.tls_names,
-  ]);
+  // Not from admin.listen, which may differ between the admin role and the worker that certifies these names.
+  const panel = admin.url ? hostOf(admin.url) : 'localhost';
+  const tls_names: Name[] = uniqueNames([...[hostOf(url), ...local, panel].map(parseName), ...server.tls_names]);
   return {
     ...server,
     url,
@@ -148,7 +147,9 @@ function resolveAdmin(settings: Settings, serverUrl: string, paths: Paths, compl
   if (oidc?.issuer.toLowerCase().startsWith('http:') && !isLoopbackHost(hostOf(oidc.issuer))) {
     complain(['oidc', 'issuer'], 'use https, or anyone on the path could sign in as any operator');
   }
-  const host = loopback && !isLoopbackHost(hostOf(serverUrl)) ? 'localhost' : new URL(serverUrl).hostname;
+  const serverHost = hostOf(serverUrl);
+  const reachesListener = !loopback || serverHost === listen.host || serverHost.endsWith('.localhost');
+  const host = reachesListener ? new URL(serverUrl).hostname : 'localhost';
   return {
     ...admin,
     url: admin.url ?? new URL(`${server.tls ? 'https' : 'http'}://${host}:${listen.port}`).origin,

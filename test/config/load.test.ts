@@ -165,3 +165,16 @@ describe('the starter configuration', () => {
     expect(() => starterConfig({ url: 'ca.test' })).toThrow('--url: write an address');
   });
 });
+
+test.each([
+  ['https://ca.corp.example', '', 'https://localhost:8444'],
+  ['https://10.0.0.5', '', 'https://localhost:8444'],
+  ['https://[::1]:8443', '', 'https://localhost:8444'],
+  ['https://127.0.0.2:8443', 'admin.listen = "127.0.0.2:8444"', 'https://127.0.0.2:8444'],
+  ['https://ca.corp.example', 'admin.listen = "0.0.0.0:8444"', 'https://ca.corp.example:8444'],
+  ['https://ca.corp.example', 'admin.url = "https://panel.corp.example"', 'https://panel.corp.example'],
+])("with the server at %s and %j, the panel is at %s, which the listeners' certificate covers", (url, more, panel) => {
+  const { admin, server } = parse(`${PROFILE}server.url = "${url}"\n${more}`);
+  expect(admin.url).toBe(panel);
+  expect(server.tls_names.map(({ value }) => value)).toContain(new URL(panel).hostname);
+});
