@@ -115,7 +115,7 @@ export async function* listOperators(session: KeyedSession, after = '') {
   }
 }
 
-/** A new role applies from the next request. Disabling voids sessions and API tokens, and enabling revives none. */
+/** A new role applies from the next request. Disabling voids sessions, tokens and links, and enabling revives none. */
 export async function updateOperator(
   session: KeyedSession,
   name: string,
@@ -124,7 +124,8 @@ export async function updateOperator(
   const row = await operatorNamed(session, name);
   const bindings = await checkBindings(session, row.name, wanted);
   const { role = row.role, disabled = row.disabled === 1 } = wanted;
-  const change = { ...bindings, role, disabled: Number(disabled), epoch: row.epoch + Number(disabled) };
+  const voided = disabled ? { epoch: row.epoch + 1, setUpExpiresAt: null } : {};
+  const change = { ...bindings, ...voided, role, disabled: Number(disabled) };
   return session.store.write(async (tx) => {
     const next = await changeOperator(session, tx, row, change);
     if (row.sso !== null && next.sso !== row.sso) await dropSessions(tx, { operatorId: row.id, except: '' });

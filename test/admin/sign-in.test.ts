@@ -156,6 +156,13 @@ test.each(['reset', 'disabled'])('an operator who is %s loses every session and 
   for (const client of [browser, script]) expect(await client.outcome('me')).toBe('401 unauthenticated');
 });
 
+test('a set-up link does not come back when its disabled operator is enabled', async () => {
+  const ca = await setUpCa();
+  const token = tokenOf(await calls.createOperator(ca.session, { name: 'ops', role: 'admin' }));
+  for (const disabled of [true, false]) await calls.updateOperator(ca.session, { operator: 'ops', disabled });
+  expect(await clientOf(ca).outcome('startSetUp', { token })).toBe('400 link_invalid');
+});
+
 test('an API token expires, can be revoked, and is not a session', async () => {
   const ca = await setUpCa();
   const { browser } = await enrolled(ca, 'ops');
