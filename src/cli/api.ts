@@ -14,7 +14,7 @@ export interface Api {
 export async function withApi(options: RemoteOptions, run: (api: Api) => Promise<void>): Promise<void> {
   if (options.remote !== undefined || options.url !== undefined) {
     const { remoteApi } = await import('./remote-api.ts');
-    return withTransport(options, (transport, { url }) => run(remoteApi(transport, url)));
+    return withTransport({ ...options, takesToken: true }, (transport, { url }) => run(remoteApi(transport, url)));
   }
   const { caCert, tokenFile, clientCert, clientKey, tlsSigner, tlsSignerParam, tlsSignerChain } = options;
   if (caCert ?? tokenFile ?? clientCert ?? clientKey ?? tlsSigner ?? tlsSignerParam ?? tlsSignerChain)

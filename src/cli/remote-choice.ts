@@ -1,6 +1,7 @@
 // Turns options and configuration files into one remote.
 import { existsSync } from 'node:fs';
 import { dirname, resolve } from 'node:path';
+import { TOKEN_VARIABLE } from '../client/authenticator.ts';
 import { clientPaths } from '../client/paths.ts';
 import { authenticationOf, pathFrom, type Remote, readRemotes } from '../client/remotes.ts';
 import { configFile } from '../config/paths.ts';
@@ -17,17 +18,20 @@ export interface ConfiguredRemote {
 
 const invalid = (message: string) => new KeywardError('option_invalid', message);
 
+/** For a credential, the options come first, then the remote's own, then the variable. */
 export function chooseRemote(options: RemoteOptions): Remote {
   // A remote's credential is for its own server, so no option may point it at another.
   if (options.remote !== undefined && options.url !== undefined) throw invalid('give --remote or --url, not both');
   const configured = options.url === undefined ? findRemote(options) : undefined;
   const settings = applyOptions(configured?.settings ?? {}, options);
   const base = configured ? dirname(configured.file) : process.cwd();
+  const own = authenticationOf(settings, base, clientPaths(options.clientConfig).plugins);
+  const byVariable = own.kind === 'none' && options.takesToken && process.env[TOKEN_VARIABLE];
   return {
     name: configured?.name,
     url: settings.url,
     caFile: settings.ca_cert && pathFrom(base, settings.ca_cert),
-    authentication: authenticationOf(settings, base, clientPaths(options.clientConfig).plugins),
+    authentication: byVariable ? { kind: 'token', source: { env: TOKEN_VARIABLE } } : own,
   };
 }
 

@@ -16,6 +16,8 @@ export interface RemoteOptions extends GlobalOptions {
   tlsSigner?: string;
   tlsSignerParam?: string[];
   tlsSignerChain?: string;
+  /** Set by a command whose server takes Keyward's tokens: with no other credential, it sends $KEYWARD_TOKEN. */
+  takesToken?: boolean;
 }
 
 export function clientConfigOption(command: Command): Command {

@@ -3,6 +3,8 @@ import { KeywardError } from '../errors.ts';
 import { readSecretFrom, type SecretSource } from '../signers/secret.ts';
 import type { Remote } from './remotes.ts';
 
+export const TOKEN_VARIABLE = 'KEYWARD_TOKEN';
+
 export interface OutgoingRequest {
   url: URL;
   method: string;

@@ -33,6 +33,21 @@ describe("the client's configuration", () => {
   });
 });
 
+it('KEYWARD_TOKEN serves a remote with no credential of its own, and does not go to any URL that is fetched', async () => {
+  const [client, { url, requests }] = [createClient(), await startServer()];
+  const server = `url = "${url}"\nca_cert = "~/root.pem"`;
+  client.configure(`[remotes.bare]\n${server}\n[remotes.own]\n${server}\ntoken_env = "T"`);
+  async function sentBy(...args: string[]) {
+    await client.run(args, { KEYWARD_TOKEN: TOKEN, T: 'its-own' });
+    return requests.splice(0).map(({ headers }) => headers.authorization);
+  }
+  expect(await sentBy('remote', 'test', 'bare')).toEqual([`Bearer ${TOKEN}`]);
+  expect(await sentBy('ca', 'show', '--remote', 'bare')).toEqual([`Bearer ${TOKEN}`]);
+  expect(await sentBy('fetch', '--remote', 'bare', '/')).toEqual([`Bearer ${TOKEN}`]);
+  expect(await sentBy('remote', 'test', 'own')).toEqual(['Bearer its-own']);
+  expect(await sentBy('fetch', url, '--ca-cert', 'root.pem')).toEqual([undefined]);
+});
+
 describe('keyward remote add', () => {
   it('pins the one root, keeps the rest of the file, and gives a remote that works', async () => {
     const [client, { url }] = [createClient(), await startServer()];

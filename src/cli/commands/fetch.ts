@@ -31,7 +31,7 @@ export async function run(options: Options, target: string): Promise<void> {
   };
   // No remote is assumed, so that no credential goes to a URL unasked.
   const url = options.remote === undefined ? originOf(target) : undefined;
-  await withTransport({ ...options, url }, async (transport) => {
+  await withTransport({ ...options, url, takesToken: url === undefined }, async (transport) => {
     if (options.json) {
       const { status, headers, body } = await transport.send(target, request);
       await printJson({ status, headers, body: body.toString() });

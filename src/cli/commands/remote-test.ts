@@ -9,7 +9,7 @@ const caller = z.object({ identity: z.string(), method: z.string() });
 const refusal = z.object({ error_msg: z.string() });
 
 export function run(options: RemoteOptions, name = options.remote): Promise<void> {
-  return withTransport({ ...options, remote: name }, async (transport, { url }) => {
+  return withTransport({ ...options, remote: name, takesToken: true }, async (transport, { url }) => {
     const { status, headers, body } = await transport.send('/ssh/whoami');
     const read = <T>(schema: z.ZodType<T>) => parseJson(schema, body.toString(), `the ${status} answer of ${url}`);
     if (status === 200) return printRecord(options, { url, ...read(caller) });

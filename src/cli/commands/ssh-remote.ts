@@ -1,4 +1,5 @@
 // Which server an `ssh` command talks to, and as whom.
+import { TOKEN_VARIABLE } from '../../client/authenticator.ts';
 import type { Authentication, Remote } from '../../client/remotes.ts';
 import { KeywardError } from '../../errors.ts';
 import { type RemoteOptions, resolveRemote } from '../remote-options.ts';
@@ -14,12 +15,10 @@ export interface SshRemoteOptions extends RemoteOptions {
   device?: boolean;
 }
 
-const TOKEN_VARIABLE = 'KEYWARD_TOKEN';
 const invalid = (message: string) => new KeywardError('option_invalid', message);
 
-/** The options come first, then the remote's own way to authenticate, then the variable. */
 export async function signingRemote(options: SshRemoteOptions): Promise<Remote> {
-  const remote = await resolveRemote(options);
+  const remote = await resolveRemote({ ...options, takesToken: true });
   const { renew, tokenFile, clientCert, tlsSigner } = options;
   const [aws, oidc] = [awsOf(options, remote), oidcOf(options)];
   if ([renew, aws, oidc, tokenFile || clientCert || tlsSigner].filter(Boolean).length > 1) {
@@ -30,8 +29,6 @@ export async function signingRemote(options: SshRemoteOptions): Promise<Remote> 
   if (options.device) process.env.KEYWARD_LOGIN = 'device';
   const authentication = aws ?? oidc ?? remote.authentication;
   if (authentication.kind !== 'none') return { ...remote, authentication };
-  if (process.env[TOKEN_VARIABLE])
-    return { ...remote, authentication: { kind: 'token', source: { env: TOKEN_VARIABLE } } };
   throw invalid(
     `there is no credential for ${remote.url}; set ${TOKEN_VARIABLE}, or give --token-file, --client-cert, --oidc-issuer or --aws`,
   );
