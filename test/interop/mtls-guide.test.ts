@@ -1,5 +1,5 @@
 // Runs the commands of the guide in docs/mutual-tls.md as they are written.
-import { mkdirSync, readFileSync, symlinkSync } from 'node:fs';
+import { appendFileSync, mkdirSync, readFileSync, symlinkSync } from 'node:fs';
 import { delimiter, dirname, join } from 'node:path';
 import { expect, it, onTestFinished } from 'vitest';
 import { readDer } from '../../src/formats/pem.ts';
@@ -13,12 +13,17 @@ import { PKCS11_COMMAND } from '../support/token-identity.ts';
 
 const page = readFileSync(new URL('../../docs/mutual-tls.md', import.meta.url), 'utf8');
 const guide = page.split(/^## /m).find((section) => section.startsWith('From an empty token')) ?? '';
-const commands = [...guide.matchAll(/^```sh\n(.*?)^```/gms)].map(([, block]) => block).join('');
+const blocks = (language: string) =>
+  [...guide.matchAll(/^```(\w+)\n(.*?)^```/gms)]
+    .flatMap(([, kind, block]) => (kind === language ? block : []))
+    .join('');
 
-it('goes from an empty token to a Keyward certificate on it, which a server accepts', async () => {
+it('goes from an empty token to a certificate on it that a server accepts, and on to an SSH certificate', async () => {
   const keyward = await createKeyward();
   onTestFinished(keyward.close);
   const { folder, rootPath } = keyward;
+  expect(await keyward.run(['init'])).toMatchObject({ code: 0 });
+  appendFileSync(join(folder, 'keyward.toml'), blocks('toml'));
   await keyward.serve();
   expect(await keyward.run(['cert', 'issue', 'localhost'])).toMatchObject({ code: 0 });
   const site = {
@@ -44,9 +49,12 @@ it('goes from an empty token to a Keyward certificate on it, which a server acce
     FINGERPRINT: fingerprint(readDer(readFileSync(rootPath), ['CERTIFICATE'])[0]),
     SERVICE_URL: `https://localhost:${site.port}/`,
   };
-  const script = `${commands}\necho; pkcs11-tool --module $MODULE --login --pin $PKCS11_PIN -O --type privkey`;
+  const script = `${blocks('sh')}\necho; pkcs11-tool --module $MODULE --login --pin $PKCS11_PIN -O --type privkey`;
   const { code, stdout, stderr } = await startProgram('sh', ['-ec', script], { cwd: folder, env }).exited;
   expect(code, stderr).toBe(0);
-  expect(stdout).toContain('TLSv1.3 SUCCESS CN=alice.internal');
+  expect(stdout).toContain('TLSv1.3 SUCCESS CN=alice.staff.internal');
+  expect(stdout).toMatch(
+    /user certificate.*Key ID: "[^"]*certificate:staff:alice\.staff\.internal.*Principals: \s+alice\n/s,
+  );
   expect(stdout).toMatch(/Access: +sensitive, always sensitive, never extractable, local/);
 });
