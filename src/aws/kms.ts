@@ -5,13 +5,12 @@ import {
   SignCommand,
   type SigningAlgorithmSpec,
 } from '@aws-sdk/client-kms';
-import { codeOf } from '../errors.ts';
 import { parsePublicKey } from '../formats/keys.ts';
 import { algorithmsFor, type SignatureAlgorithm } from '../formats/signature.ts';
-import { printable } from '../formats/text.ts';
 import { digestOf } from '../signers/digest.ts';
 import { invalidUri, SignerError } from '../signers/errors.ts';
 import type { Connection, OutsideKey } from '../signers/outside.ts';
+import { failureName } from './client.ts';
 
 const ARN = /^arn:aws[a-z-]*:kms:([a-z0-9-]+):\d{12}:(?:key|alias)\/[\w/-]+$/;
 /** The most that Sign takes as a message. */
@@ -102,9 +101,8 @@ async function connect(client: KMSClient, arn: string, name: string): Promise<Co
   };
 }
 
-/** Only the error's name is passed on: its text can describe the caller and the account's policies. */
 function explain(error: unknown, name: string, action: string): SignerError {
-  const cause = printable(codeOf(error) ?? (error instanceof Error ? error.name : 'no reply'));
+  const cause = failureName(error);
   switch (cause) {
     case 'NotFoundException':
     case 'InvalidArnException':

@@ -19,3 +19,7 @@ export class PluginError extends KeywardError {
     super(code, message);
   }
 }
+
+export function cancelled(path: string): PluginError {
+  return new PluginError('plugin_cancelled', `the plugin ${path} was cancelled`);
+}

@@ -5,7 +5,7 @@ import { type PublicKey, parsePublicKey } from '../formats/keys.ts';
 import { Signed } from '../formats/signature.ts';
 import { TbsCertificateSyntax } from '../formats/x509.ts';
 import { environmentFor } from './environment.ts';
-import { PluginError, type PluginErrorCode } from './errors.ts';
+import { cancelled, type PluginError, type PluginErrorCode } from './errors.ts';
 import { launch, REPLY_TIMEOUT_MS } from './process.ts';
 import { encodeMessage, type Message, messageReader, type SignRequest, signMessage } from './wire.ts';
 
@@ -40,7 +40,7 @@ export interface Plugin {
 /** When this or `sign` fails, the process is already gone. */
 export async function startPlugin(path: string, options: PluginOptions = {}): Promise<Plugin> {
   const { params = {}, replyTimeoutMs = REPLY_TIMEOUT_MS, readyTimeoutMs = replyTimeoutMs } = options;
-  if (options.signal?.aborted) throw new PluginError('plugin_cancelled', `the plugin ${path} was cancelled`);
+  if (options.signal?.aborted) throw cancelled(path);
   const { ask, fail, hasEnded, close } = converse(path, options);
 
   const { type, certificate } = await ask({ type: 'init', params }, readyTimeoutMs);

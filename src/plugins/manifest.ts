@@ -1,5 +1,5 @@
 import { environmentFor } from './environment.ts';
-import { PluginError } from './errors.ts';
+import { cancelled, PluginError } from './errors.ts';
 import { launch, REPLY_TIMEOUT_MS } from './process.ts';
 import { API_VERSION, isMessage, MANIFEST_FLAG, MAX_MESSAGE_BYTES, messageReader, SIGNER_HOOK } from './wire.ts';
 
@@ -37,8 +37,7 @@ function parse(output: Buffer): unknown {
 }
 
 async function printManifest(path: string, signal?: AbortSignal): Promise<Buffer> {
-  const cancelled = () => new PluginError('plugin_cancelled', `the plugin ${path} was cancelled`);
-  if (signal?.aborted) throw cancelled();
+  if (signal?.aborted) throw cancelled(path);
   const child = launch(path, [MANIFEST_FLAG], environmentFor({}));
   let output = Buffer.alloc(0);
   let timedOut = false;
@@ -56,7 +55,7 @@ async function printManifest(path: string, signal?: AbortSignal): Promise<Buffer
   const { status, error } = await child.ended;
   clearTimeout(timer);
   signal?.removeEventListener('abort', child.kill);
-  if (signal?.aborted) throw cancelled();
+  if (signal?.aborted) throw cancelled(path);
   if (timedOut) throw child.failure('plugin_timeout', `did not print its manifest in ${REPLY_TIMEOUT_MS} ms`);
   if (error.code === 'plugin_cannot_start') throw error;
   if (status !== 0) throw child.failure('plugin_manifest_invalid', `failed when run with ${MANIFEST_FLAG}`);

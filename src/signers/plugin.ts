@@ -2,7 +2,7 @@ import { join } from 'node:path';
 import { algorithmsFor } from '../formats/signature.ts';
 import { quote } from '../formats/text.ts';
 import { findPlugin } from '../plugins/discovery.ts';
-import { environmentFor } from '../plugins/environment.ts';
+import { environmentFor, splitPassEnv } from '../plugins/environment.ts';
 import { PluginError } from '../plugins/errors.ts';
 import { startPlugin } from '../plugins/host.ts';
 import { digestOf, hashOf } from './digest.ts';
@@ -17,20 +17,17 @@ export function pluginKey(location: string, home: string): OutsideKey {
   const name = percentDecode(encodedName).toString();
   if (name === '') throw invalidUri('plugin: needs a name or a path');
   const attributes = [...readAttributes(query, '&')].map(([key, value]) => [key, value.toString()] as const);
-  const { 'pass-env': variables, ...params } = Object.fromEntries(attributes);
-  const passEnv = variables?.split(',');
+  const { params, passEnv } = splitPassEnv(Object.fromEntries(attributes));
 
   async function connect(): Promise<Connection> {
     const { path } = await findPlugin(name, { folder: join(home, 'plugins'), base: home });
     const attempt = [path, params, environmentFor(params, passEnv).env];
     throwIfRefusedBefore(attempt);
-    const noteRefusal = (error: unknown) => {
+    const noteRefusal = (error: unknown): never => {
       if (error instanceof PluginError && error.code === 'plugin_pin_wrong') rememberRefusal(attempt, error);
-    };
-    const plugin = await startPlugin(path, { params, passEnv, cwd: home }).catch((error) => {
-      noteRefusal(error);
       throw error;
-    });
+    };
+    const plugin = await startPlugin(path, { params, passEnv, cwd: home }).catch(noteRefusal);
     return {
       publicKey: plugin.publicKey,
       // The protocol has no way to ask.
@@ -39,10 +36,7 @@ export function pluginKey(location: string, home: string): OutsideKey {
       sign: (algorithm, data) =>
         plugin
           .sign({ digest: digestOf(algorithm, data), hash: hashOf(algorithm), pss: algorithm.startsWith('rsa-pss') })
-          .catch((error) => {
-            noteRefusal(error);
-            throw error;
-          }),
+          .catch(noteRefusal),
       close: plugin.close,
     };
   }

@@ -66,7 +66,7 @@ test('a wrong PIN reads as one, is not shown, and is not offered again until it 
 test('sees only the variables that are named for it', async () => {
   const plugin = install();
   useEnvironment({ KEYWARD_DATABASE__URL: 'a secret', VENDOR_A: 'a', VENDOR_B: 'b' });
-  await open(`${plugin.uri}&pass-env=VENDOR_A,VENDOR_B`);
+  await open(`${plugin.uri}&pass-env=VENDOR_A,%20VENDOR_B`);
   const env: unknown = JSON.parse(readFileSync(join(plugin.state, 'env.json'), 'utf8'));
   expect(env).toMatchObject({ VENDOR_A: 'a', VENDOR_B: 'b' });
   expect(env).not.toHaveProperty('KEYWARD_DATABASE__URL');

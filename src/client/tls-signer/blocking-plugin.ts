@@ -2,7 +2,7 @@
 import { once } from 'node:events';
 import { MessageChannel, receiveMessageOnPort, Worker } from 'node:worker_threads';
 import { type PublicKey, parsePublicKey } from '../../formats/keys.ts';
-import { PluginError } from '../../plugins/errors.ts';
+import { cancelled, PluginError } from '../../plugins/errors.ts';
 import type { PluginOptions } from '../../plugins/host.ts';
 import { REPLY_TIMEOUT_MS } from '../../plugins/process.ts';
 import { builtFile } from './built-file.ts';
@@ -25,7 +25,7 @@ export async function startBlockingPlugin(
   path: string,
   { signal, ...options }: PluginOptions,
 ): Promise<BlockingPlugin> {
-  if (signal?.aborted) throw new PluginError('plugin_cancelled', `the plugin ${path} was cancelled`);
+  if (signal?.aborted) throw cancelled(path);
   const { port1: answers, port2 } = new MessageChannel();
   const answered = new Int32Array(new SharedArrayBuffer(4));
   const workerData: Assignment = { path, options, answers: port2, answered };

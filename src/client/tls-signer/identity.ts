@@ -4,7 +4,8 @@ import { isatty } from 'node:tty';
 import { KeywardError, messageOf } from '../../errors.ts';
 import { toPem } from '../../formats/pem.ts';
 import { findPlugin } from '../../plugins/discovery.ts';
-import { PluginError } from '../../plugins/errors.ts';
+import { splitPassEnv } from '../../plugins/environment.ts';
+import { cancelled, PluginError } from '../../plugins/errors.ts';
 import type { PluginOptions } from '../../plugins/host.ts';
 import { hashNames, type SignRequest } from '../../plugins/wire.ts';
 import { startBlockingPlugin } from './blocking-plugin.ts';
@@ -45,9 +46,7 @@ export async function openIdentity(name: string, options: IdentityOptions): Prom
   });
 
   let ended: Error | undefined;
-  const failure = () =>
-    ended ??
-    (given.signal?.aborted ? new PluginError('plugin_cancelled', `the plugin ${path} was cancelled`) : undefined);
+  const failure = () => ended ?? (given.signal?.aborted ? cancelled(path) : undefined);
   const sign: Sign = (message, { digestName, pss }) => {
     if (failure()) return undefined;
     try {
@@ -86,10 +85,11 @@ async function loadOpenSsl() {
   }
 }
 
-/** `pass-env` is ours, as in a key URI. Restish's PKCS#11 plugin reads PKCS11_PIN unless it is given another source. */
-function splitParams(name: string, { 'pass-env': variables, ...params }: Record<string, string>) {
+/** Restish's PKCS#11 plugin reads PKCS11_PIN unless it is given another source. */
+function splitParams(name: string, given: Record<string, string>) {
+  const { params, passEnv } = splitPassEnv(given);
   const usualPin = name === 'pkcs11' && !params.pin && !params.pin_env ? ['PKCS11_PIN'] : [];
-  return { params, passEnv: [...(variables?.split(',') ?? []), ...usualPin] };
+  return { params, passEnv: [...passEnv, ...usualPin] };
 }
 
 /** OpenSSL says SHA256 or SHA2-256. */
