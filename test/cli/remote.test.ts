@@ -91,3 +91,14 @@ test('a refusal says what to do', async () => {
   expect((await remote('cert list', 'front')).stderr).toContain('admin.listen');
   expect((await local('cert list --token-file token')).stderr).toContain('add --remote or --url');
 });
+
+test('remote test knows an admin remote', async () => {
+  expect(await json((line) => remote(line, 'reader'), 'remote test')).toEqual({
+    url: keyward.adminUrl,
+    identity: 'operator:ops',
+    method: 'token',
+    role: 'viewer',
+  });
+  const { stderr } = await laptop.run(['remote', 'test', '--url', keyward.adminUrl, '--ca-cert', keyward.rootPath]);
+  expect(stderr).toMatch(/remote_unauthenticated.*send an API token/);
+});
