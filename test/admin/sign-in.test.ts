@@ -232,3 +232,10 @@ test('plain HTTP is served on loopback only', async () => {
   expect(config.admin.url).toBe(ca.adminUrl.replace('https:', 'http:'));
   await clientOf({ request: ca.request, adminUrl: config.admin.url }).call('signInOptions', {});
 });
+
+test('the set-up link of a CA with a public address passes the check of the certificate', async () => {
+  const ca = await setUpCa(`[server]\nurl = "https://ca.corp.example"\n${TEST_PROFILE}`);
+  const invitation = await calls.createOperator(ca.session, { name: 'ops', role: 'admin' });
+  const browser = clientOf({ request: ca.request, adminUrl: new URL(String(invitation.set_up_url)).origin });
+  expect(await browser.outcome('startSetUp', { token: tokenOf(invitation) })).toBe('200');
+});
