@@ -16,7 +16,7 @@ const smallZod = {
   name: 'small-zod',
   setup({ onLoad }) {
     onLoad({ filter: /\.ts$/ }, ({ path }) => ({
-      contents: readFileSync(path, 'utf8').replace("import { z } from 'zod';", "import * as z from 'zod';"),
+      contents: readFileSync(path, 'utf8').replace("import * as z from 'zod';", "import * as z from 'zod';"),
       loader: 'ts',
     }));
   },

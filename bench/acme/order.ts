@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { z } from 'zod';
+import * as z from 'zod';
 import type { Http01Server } from '../../test/support/challenge-servers.ts';
 import { type Account, parseJson } from './account.ts';
 import type { Applicant } from './applicant.ts';

@@ -2,7 +2,7 @@ import { once } from 'node:events';
 import type { IncomingMessage } from 'node:http';
 import { Agent, request } from 'node:https';
 import { join } from 'node:path';
-import { z } from 'zod';
+import * as z from 'zod';
 import { loadConfig } from '../../src/config/load.ts';
 import { allAuthorities } from '../../src/store/authorities.ts';
 import { openStore } from '../../src/store/open.ts';

@@ -1,7 +1,7 @@
 // Keyward with its P-256 intermediate key in each of the signers. The plain `keyward` target has it in a file.
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
-import { z } from 'zod';
+import * as z from 'zod';
 import { generateKey } from '../../src/formats/keys.ts';
 import { startProgram } from '../../test/support/peers.ts';
 import { installPlugin } from '../../test/support/plugin.ts';

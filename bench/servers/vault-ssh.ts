@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import type { Site } from '../workload.ts';
 import type { SshServer } from '../workloads/ssh.ts';
 import { startVault } from './vault.ts';

@@ -1,7 +1,7 @@
 import { writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { z } from 'zod';
+import * as z from 'zod';
 import { findPeer } from '../../test/support/peers.ts';
 import { freePort } from '../../test/support/ports.ts';
 import { type AcmeServer, RESOLVER } from '../acme/server.ts';

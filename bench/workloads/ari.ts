@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import { parseCertificate } from '../../src/formats/x509.ts';
 import { subjectOf } from '../../test/ocsp/client.ts';
 import type { Workload } from '../workload.ts';

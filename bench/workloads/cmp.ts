@@ -3,7 +3,7 @@ import { X509Certificate } from 'node:crypto';
 import { readFile, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
-import { z } from 'zod';
+import * as z from 'zod';
 import { toPem } from '../../src/formats/pem.ts';
 import { privateKeyPem } from '../../src/formats/private-key.ts';
 import { holder, root } from '../../test/cmp/pki.ts';

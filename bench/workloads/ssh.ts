@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import { isSshSignedBy, readSshCertificate } from '../../src/formats/ssh-certificate.ts';
 import { formatSshLine, readSshPublicKey } from '../../src/formats/ssh-public-key.ts';
 import { newKey } from '../../test/ssh/fixtures.ts';

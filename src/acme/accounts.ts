@@ -1,6 +1,6 @@
 // RFC 8555 §7.3.
 
-import { z } from 'zod';
+import * as z from 'zod';
 import { audit } from '../audit/audit.ts';
 import { parseJson } from '../formats/json.ts';
 import { canonicalJwk, thumbprint } from '../formats/jws.ts';

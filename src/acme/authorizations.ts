@@ -1,6 +1,6 @@
 // RFC 8555 §7.5 and §8. An authorization's challenges share its token, and are not stored apart from it.
 
-import { z } from 'zod';
+import * as z from 'zod';
 import { type ChallengeType, challengesFor, failureSchema } from '../formats/acme.ts';
 import { parseJson } from '../formats/json.ts';
 import { baseName, isWildcard, networkOf, parseName } from '../formats/names.ts';

@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import { quote } from '../formats/text.ts';
 import { Problem } from './problem.ts';
 

@@ -1,5 +1,5 @@
 // RFC 8555 §7.1.3 and §7.1.6. An order's status is never stored: it follows from its authorizations or its request.
-import { z } from 'zod';
+import * as z from 'zod';
 import { failureSchema } from '../formats/acme.ts';
 import { parseJson } from '../formats/json.ts';
 import { parseName } from '../formats/names.ts';

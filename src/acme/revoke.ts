@@ -1,5 +1,5 @@
 // RFC 8555 §7.6.
-import { z } from 'zod';
+import * as z from 'zod';
 import { revocationReasons } from '../formats/crl.ts';
 import { parseJson } from '../formats/json.ts';
 import { fromBase64url } from '../formats/jws.ts';

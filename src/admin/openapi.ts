@@ -1,5 +1,5 @@
 // The OpenAPI 3.1 description, whose schemas are JSON Schema 2020-12 as zod writes it.
-import { z } from 'zod';
+import * as z from 'zod';
 import manifest from '../../package.json' with { type: 'json' };
 import { CSRF_HEADER, failure, hasBody, type Route, routes } from './contract/index.ts';
 import { SESSION_COOKIE } from './sign-in/cookies.ts';

@@ -1,7 +1,7 @@
 // An archive is JSON Lines: each line is one checkpoint, with the records that it lists.
 import { createReadStream } from 'node:fs';
 import { createInterface } from 'node:readline';
-import { z } from 'zod';
+import * as z from 'zod';
 import { KeywardError, messageOf } from '../errors.ts';
 import { parseJson } from '../formats/json.ts';
 

@@ -1,5 +1,5 @@
 // A front cannot forge a grant, but it can put a row back as it was. The chain remembers what should be there.
-import { z } from 'zod';
+import * as z from 'zod';
 import { wholeSeconds } from '../formats/duration.ts';
 import { parseJson } from '../formats/json.ts';
 import { findAccount } from '../store/accounts.ts';

@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import { parseJson } from '../formats/json.ts';
 import { timestamp } from '../formats/text.ts';
 import type { AuditRow } from '../store/schema.ts';

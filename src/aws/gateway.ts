@@ -1,5 +1,5 @@
 // API Gateway's proxy events. The caller comes from the request context, and never from a header or the body.
-import { z } from 'zod';
+import * as z from 'zod';
 
 export interface GatewayRequest {
   method: string;

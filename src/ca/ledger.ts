@@ -3,7 +3,7 @@
 import { existsSync } from 'node:fs';
 import { dirname, join, resolve } from 'node:path';
 import { stringify } from 'smol-toml';
-import { z } from 'zod';
+import * as z from 'zod';
 import type { Paths } from '../config/paths.ts';
 import { parseToml } from '../config/toml.ts';
 import { KeywardError } from '../errors.ts';

@@ -1,7 +1,7 @@
 // An ACME client (RFC 8555), for one account at one CA. It finds the directory and registers when first used.
 import { createHmac, type KeyObject } from 'node:crypto';
 import type { Agent } from 'node:http';
-import type { z } from 'zod';
+import type * as z from 'zod';
 import { KeywardError } from '../errors.ts';
 import { parseJson } from '../formats/json.ts';
 import { canonicalJwk, encodeJws, signJws, thumbprint } from '../formats/jws.ts';

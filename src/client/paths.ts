@@ -1,8 +1,6 @@
 import { homedir } from 'node:os';
 import { dirname, isAbsolute, join, resolve } from 'node:path';
 
-export type ClientPaths = ReturnType<typeof clientPaths>;
-
 /** Where a client's files live. `option` is the value of `--client-config`. */
 export function clientPaths(option?: string) {
   const { KEYWARD_CLIENT_CONFIG, XDG_CONFIG_HOME = '' } = process.env;

@@ -1,19 +1,10 @@
 import { Agent } from 'node:https';
 import { KeywardError, messageOf } from '../errors.ts';
 import { readDer, toPem } from '../formats/pem.ts';
-import { quote } from '../formats/text.ts';
 import { fingerprint } from '../formats/x509.ts';
 import { sendHttp } from '../network/http-client.ts';
 
 const TIMEOUT_MS = 30_000;
-
-/** Takes a SHA-256 fingerprint as Keyward, OpenSSL or a browser prints it. */
-export function parseFingerprint(text: string): string {
-  const hex = text.toLowerCase().replace(/^\s*sha-?256(?: fingerprint=|:)|[\s:]/g, '');
-  if (/^[0-9a-f]{64}$/.test(hex)) return hex;
-  const fix = "give the 64 hex digits of the root's SHA-256, which `keyward ca show` prints on the server";
-  throw new KeywardError('option_invalid', `${quote(text)} is not a fingerprint; ${fix}`);
-}
 
 /** The server's root with this fingerprint, in PEM, once the server has shown that it verifies under that root. */
 export async function fetchPinnedRoot(url: string, wanted: string, signal?: AbortSignal): Promise<string> {

@@ -3,7 +3,7 @@ import { existsSync, realpathSync } from 'node:fs';
 import { homedir } from 'node:os';
 import { join, resolve } from 'node:path';
 import { stringify } from 'smol-toml';
-import type { z } from 'zod';
+import type * as z from 'zod';
 import { oidcTable, type RemoteSettings, remotesTable, remoteTable } from '../config/remotes.ts';
 import { parseToml } from '../config/toml.ts';
 import { table } from '../config/values.ts';

@@ -1,4 +1,4 @@
-import type { z } from 'zod';
+import type * as z from 'zod';
 import { DAY, MINUTE } from '../formats/duration.ts';
 import * as v from './values.ts';
 

@@ -75,6 +75,15 @@ export function resolveConfig(settings: Settings, paths: Paths, complain: Compla
     profiles.set(name, { ...profile, name, hook, policy: resolvePolicy(profile, settings, complainHere) });
   }
   checkSsh(settings.ssh, complain);
+  for (const { name, cmp } of profiles.values()) {
+    for (const [ra, { profile }] of Object.entries(cmp.registration_authorities)) {
+      if (profile === undefined || profiles.has(profile)) continue;
+      complain(
+        ['profiles', name, 'cmp', 'registration_authorities', ra, 'profile'],
+        `there is no [profiles.${profile}]`,
+      );
+    }
+  }
   const { profile: sshProfile, client_certificate_profiles } = settings.ssh;
   for (const [key, names] of Object.entries({ profile: sshProfile ? [sshProfile] : [], client_certificate_profiles })) {
     for (const name of names.filter((each) => !profiles.has(each)))

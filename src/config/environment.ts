@@ -1,5 +1,5 @@
 import { parse, type TomlTable, type TomlValue } from 'smol-toml';
-import type { z } from 'zod';
+import type * as z from 'zod';
 import { KeywardError } from '../errors.ts';
 import { type Outline, outline, outlineAt } from './outline.ts';
 
@@ -30,11 +30,13 @@ export function applyEnvironment(
 /** What does not read as its type stays text, for the schema to refuse with the usual advice. */
 function read(text: string, setting: Outline): TomlValue {
   if (setting.type === 'string') return text;
-  if (setting.type === 'array' && !/^\s*\[\s*["'\]]/.test(text)) {
+  // Such as `approval`, which is true, false or a list.
+  const isList = setting.type === 'array' || (setting.anyOf !== undefined && !/^(true|false)$/i.test(text));
+  if (isList && !/^\s*\[\s*["'\]]/.test(text)) {
     return text.split(',').flatMap((item) => item.trim() || []);
   }
   try {
-    return parse(`value = ${setting.type === 'boolean' ? text.toLowerCase() : text}`).value ?? text;
+    return parse(`value = ${isList ? text : text.toLowerCase()}`).value ?? text;
   } catch {
     return text;
   }

@@ -1,5 +1,5 @@
 // The [issuers.<name>] tables. One with neither a relay nor a script table is a CA of our own, under data/ca/<name>/.
-import { z } from 'zod';
+import * as z from 'zod';
 import { tsigAlgorithms } from '../formats/dns-update.ts';
 import { HOUR, SECOND } from '../formats/duration.ts';
 import * as v from './values.ts';

@@ -1,5 +1,5 @@
 import { existsSync } from 'node:fs';
-import type { z } from 'zod';
+import type * as z from 'zod';
 import { KeywardError } from '../errors.ts';
 import { readInput } from '../files.ts';
 import { printable } from '../formats/text.ts';

@@ -1,8 +1,8 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import { HOUR, MINUTE, SECOND } from '../formats/duration.ts';
 import * as v from './values.ts';
 
-export const noticeKinds = [
+const noticeKinds = [
   'approval_waiting',
   'certificate_expiring',
   'certificate_revoked',

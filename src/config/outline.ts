@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 
 export type Outline = z.core.JSONSchema.JSONSchema;
 
@@ -8,7 +8,7 @@ export function outline(schema: z.ZodType): Outline {
 }
 
 /** The outline of a table's key, or of its entries where the operator names them. */
-export function childOf(parent: Outline | undefined, key: string): Outline | undefined {
+function childOf(parent: Outline | undefined, key: string): Outline | undefined {
   const properties = parent?.properties ?? {};
   const child = Object.hasOwn(properties, key) ? properties[key] : parent?.additionalProperties;
   return typeof child === 'object' ? child : undefined;

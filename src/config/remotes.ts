@@ -1,5 +1,5 @@
 // `[remotes.<name>]`, which may stand in the client's configuration or in the server's.
-import { z } from 'zod';
+import * as z from 'zod';
 import { flag, label, list, table, text, variable } from './values.ts';
 
 const serverUrl = z.string('write a URL in quotes').refine((value) => {

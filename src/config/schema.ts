@@ -1,6 +1,6 @@
 // Every setting, once. docs/configuration.md is generated from these descriptions and defaults.
 
-import { z } from 'zod';
+import * as z from 'zod';
 import { challengeTypes } from '../formats/acme.ts';
 import { DAY, HOUR, MINUTE, SECOND } from '../formats/duration.ts';
 import { adminSchema } from './admin-schema.ts';

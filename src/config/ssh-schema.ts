@@ -1,6 +1,6 @@
 // The `[ssh]` table. What it parses to is an `SshPolicy`, with the keys and the Lambda's settings beside it.
 
-import { z } from 'zod';
+import * as z from 'zod';
 import { parseAwsPrincipal } from '../formats/aws-arn.ts';
 import { DAY, HOUR, parseDuration, SECOND } from '../formats/duration.ts';
 import { sshKeyTypes } from '../formats/ssh-public-key.ts';

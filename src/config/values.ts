@@ -1,6 +1,6 @@
 // The kinds of value that settings take. A message quotes a value only where it cannot be a secret.
 import { isIP } from 'node:net';
-import { z } from 'zod';
+import * as z from 'zod';
 import { messageOf } from '../errors.ts';
 import { formatDuration, parseDuration } from '../formats/duration.ts';
 import { parseName, parseRange } from '../formats/names.ts';

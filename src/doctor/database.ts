@@ -1,6 +1,6 @@
 // What the database says of itself, of the clock, of the workers and of the CAs.
 import { statfsSync } from 'node:fs';
-import { z } from 'zod';
+import * as z from 'zod';
 import { newestCheckpoint } from '../audit/head.ts';
 import { readAuditPublicKey } from '../audit/keys.ts';
 import { formatDuration, MINUTE } from '../formats/duration.ts';

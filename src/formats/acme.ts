@@ -1,6 +1,6 @@
 // The ACME messages that both the front and the worker read: the worker checks the client's own bytes again.
 import { LRUCache } from 'lru-cache';
-import { z } from 'zod';
+import * as z from 'zod';
 import { KeywardError } from '../errors.ts';
 import { type Csr, parseCsr } from './csr.ts';
 import { parseJson } from './json.ts';

@@ -1,6 +1,6 @@
 // RFC 8555 §7.3.4: a JWS, under a MAC key that the CA handed out, over the account's public key.
 import { createHmac, timingSafeEqual } from 'node:crypto';
-import { z } from 'zod';
+import * as z from 'zod';
 import { KeywardError } from '../errors.ts';
 import { parseJson } from './json.ts';
 import { parseJws } from './jws.ts';

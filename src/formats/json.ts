@@ -1,4 +1,4 @@
-import type { z } from 'zod';
+import type * as z from 'zod';
 import { KeywardError } from '../errors.ts';
 import { printable } from './text.ts';
 

@@ -1,5 +1,5 @@
 import { hash, type KeyObject, sign, verify } from 'node:crypto';
-import { z } from 'zod';
+import * as z from 'zod';
 import { KeywardError } from '../errors.ts';
 import { parseJson } from './json.ts';
 import { type KeyType, type PublicKey, toJwk } from './keys.ts';

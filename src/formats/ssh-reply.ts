@@ -1,5 +1,5 @@
 // Each request is answered in the shape of its own dialect.
-import { z } from 'zod';
+import * as z from 'zod';
 import { KeywardError } from '../errors.ts';
 import { parseJson } from './json.ts';
 import { readSshCertificate, type SshCertificate } from './ssh-certificate.ts';

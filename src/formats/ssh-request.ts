@@ -1,6 +1,6 @@
 // The one decoder for signing requests, in BLESS's shapes and in GoBless's. Nothing in a body is trusted.
 import { LRUCache } from 'lru-cache';
-import { z } from 'zod';
+import * as z from 'zod';
 import { KeywardError } from '../errors.ts';
 import { SECOND } from './duration.ts';
 import { parseJson } from './json.ts';

@@ -19,7 +19,7 @@ export interface ExtensionType<T> {
   find(extensions: Extension[]): T | undefined;
 }
 
-export function extensionType<T>(name: keyof typeof oids, codec: asn1.Codec<T>): ExtensionType<T> {
+function extensionType<T>(name: keyof typeof oids, codec: asn1.Codec<T>): ExtensionType<T> {
   const oid = oids[name];
   return {
     oid,

@@ -1,7 +1,7 @@
 // The read side of outside issuers: an upstream CA's renewal information, and a script's read hooks. It needs no
 // account and no key. Anyone can cause these look-ups, so answers are kept, failures too, and few run at once.
 import { LRUCache } from 'lru-cache';
-import { z } from 'zod';
+import * as z from 'zod';
 import type { Config } from '../config/config.ts';
 import { KeywardError, messageOf } from '../errors.ts';
 import { parseCrl } from '../formats/crl.ts';

@@ -1,4 +1,5 @@
 // What holds for any issuer that is not us: what we may send it, and what we may release of its answer.
+
 import { hash } from 'node:crypto';
 import { codeOf, KeywardError, messageOf } from '../errors.ts';
 import type { Csr } from '../formats/csr.ts';
@@ -9,6 +10,7 @@ import { namesInCsr } from '../policy/csr-names.ts';
 import type { Grant } from '../policy/decide.ts';
 import { lintLeaf } from '../policy/lint.ts';
 import { type Refusal, refuse } from '../policy/refusal.ts';
+import type { AuthorityRow } from '../store/schema.ts';
 import { ScriptError } from '../subprocess.ts';
 import type { Issued } from './issuer.ts';
 
@@ -72,8 +74,7 @@ export function acceptCertificate(answer: Buffer, grant: Grant, issuerName: stri
   if (faults.length > 0) return no(`in the certificate with the serial ${leaf.serial}, ${faults.join('; ')}`);
 
   const pem = certificatesPem(above.filter((certificate) => !isRoot(certificate)));
-  // Two of our issuers may lead to one CA, and each certificate must be revoked through the one that got it.
-  const id = hash('sha256', `${issuerName}\n${certificatesPem([issuer])}${pem}`).slice(0, 16);
+  const id = outsideAuthorityId({ issuer: issuerName, certificate: issuer.der, chain: pem });
   const authority = {
     id,
     issuer: issuerName,
@@ -84,4 +85,13 @@ export function acceptCertificate(answer: Buffer, grant: Grant, issuerName: stri
   } as const;
   const { der, serial, notBefore, notAfter } = leaf;
   return { kind: 'issued', der, serial, notBefore, notAfter, authorityId: id, authority };
+}
+
+/** Two of our issuers may lead to one CA, and each certificate must be revoked through the one that got it. */
+export function outsideAuthorityId({
+  issuer,
+  certificate: der,
+  chain,
+}: Pick<AuthorityRow, 'issuer' | 'certificate' | 'chain'>): string {
+  return hash('sha256', `${issuer}\n${certificatesPem([{ der }])}${chain}`).slice(0, 16);
 }

@@ -1,5 +1,5 @@
 import type { Agent } from 'node:http';
-import { z } from 'zod';
+import * as z from 'zod';
 import { KeywardError } from '../errors.ts';
 import { HOUR, SECOND } from '../formats/duration.ts';
 import { parseJson } from '../formats/json.ts';

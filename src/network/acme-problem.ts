@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import { KeywardError } from '../errors.ts';
 import { SECOND } from '../formats/duration.ts';
 import { parseJson } from '../formats/json.ts';

@@ -1,6 +1,6 @@
 // Verifies ID tokens (OpenID Connect Core §3.1.3.7) against their issuer's published keys.
 import type { JWTPayload, JWTVerifyGetKey } from 'jose';
-import { z } from 'zod';
+import * as z from 'zod';
 import { isSecureUrl } from '../config/ssh-schema.ts';
 import { codeOf, KeywardError, messageOf } from '../errors.ts';
 import { SECOND } from '../formats/duration.ts';

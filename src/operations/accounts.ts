@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import { audit } from '../audit/audit.ts';
 import { KeywardError } from '../errors.ts';
 import { acmePaths } from '../formats/acme.ts';

@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import { formatSegment, readArchive, type Segment } from '../audit/archive-file.ts';
 import { audit } from '../audit/audit.ts';
 import {

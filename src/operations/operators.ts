@@ -1,6 +1,7 @@
 import { randomBytes } from 'node:crypto';
 import { SELF } from '../audit/audit.ts';
 import { codeOf, KeywardError } from '../errors.ts';
+import { parseFingerprint } from '../formats/fingerprint.ts';
 import { quote, timestamp } from '../formats/text.ts';
 import { hashToken } from '../store/credentials.ts';
 import { newId } from '../store/ids.ts';
@@ -44,13 +45,6 @@ function parseOperatorName(text: string): string {
   if (/^[a-z0-9][a-z0-9._@-]{0,63}$/i.test(text)) return text.toLowerCase();
   const rule = 'use up to 64 letters, digits, ".", "_", "@" and "-", starting with a letter or a digit';
   throw new KeywardError('option_invalid', `${quote(text)} cannot name an operator; ${rule}`);
-}
-
-/** Takes it as OpenSSL prints it, too. */
-function parseFingerprint(text: string): string {
-  const hex = text.replace(/^.*=|[:\s]/g, '').toLowerCase();
-  if (/^[0-9a-f]{64}$/.test(hex)) return hex;
-  throw new KeywardError('option_invalid', `${quote(text)} is not a SHA-256 fingerprint; see \`keyward cert show\``);
 }
 
 /** Only ASCII is folded, or a letter such as the Kelvin sign would pass for a "k" in someone else's address. */

@@ -18,8 +18,6 @@ import { hasWorker, type Session } from './session.ts';
 const MAX_REASON = 500;
 const SIGNING_WAIT_MS = 5000;
 
-export type RequestListing = ReturnType<typeof listingOf>;
-
 function listingOf(row: Omit<RequestRow, 'evidence'>) {
   const { id, status, protocol, profile, summary, heldAt, expiresAt } = row;
   return {

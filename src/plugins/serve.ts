@@ -1,5 +1,5 @@
 // The plugin's side of the protocol.
-import { z } from 'zod';
+import * as z from 'zod';
 import { messageOf } from '../errors.ts';
 import { readDer } from '../formats/pem.ts';
 import {

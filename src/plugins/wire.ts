@@ -10,7 +10,7 @@ export const API_VERSION = 2;
 /** A certificate or a signature of 1 MiB, and the map around it. */
 export const MAX_MESSAGE_BYTES = 1024 * 1024 + 1024;
 /** The values of Go's crypto.Hash. */
-export const HASH_NUMBERS = { sha256: 5, sha384: 6, sha512: 7 } as const;
+const HASH_NUMBERS = { sha256: 5, sha384: 6, sha512: 7 } as const;
 export const hashNames = ['sha256', 'sha384', 'sha512'] as const;
 const SALT_AS_LONG_AS_HASH = -1;
 

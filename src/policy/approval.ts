@@ -1,5 +1,5 @@
 // Which requests wait for a person, and what that person is shown.
-import { z } from 'zod';
+import * as z from 'zod';
 import { formatDuration } from '../formats/duration.ts';
 import { keyHash } from '../formats/keys.ts';
 import { type Name, parseName } from '../formats/names.ts';

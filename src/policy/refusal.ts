@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import { sshRefusalCodes } from './ssh/refusal.ts';
 
 const refusalCodes = [

@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import type { Profile } from '../config/config.ts';
 import { KeywardError, messageOf } from '../errors.ts';
 import { readSecret } from '../files.ts';

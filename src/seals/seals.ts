@@ -43,15 +43,19 @@ export const statements = {
     fields: ['intent', id, asked, state],
   }),
 
-  certificate: ({
-    id,
-    protocol,
-    profile,
-    requester,
-    der,
-  }: Pick<CertificateRow, 'id' | 'protocol' | 'profile' | 'requester' | 'der'>): Statement<'worker'> => ({
+  certificate: (
+    row: Pick<CertificateRow, 'id' | 'authorityId' | 'protocol' | 'profile' | 'requester' | 'der'>,
+  ): Statement<'worker'> => ({
     holder: 'worker',
-    fields: ['certificate', id, protocol, profile, requester, hash('sha256', der, 'base64')],
+    fields: [
+      'certificate',
+      row.id,
+      row.authorityId,
+      row.protocol,
+      row.profile,
+      row.requester,
+      hash('sha256', row.der, 'base64'),
+    ],
   }),
 
   approval: (

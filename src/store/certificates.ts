@@ -102,13 +102,13 @@ export const revocationsAfter = selectAll((db, p: { authorityId: string; after: 
     .$narrowType<{ revokedAt: number; reason: number }>(),
 );
 
-/** An OCSP responder's certificate does not count: it is needed only for the sake of the others. */
+/** A delegated OCSP or CMP certificate does not count: it is needed only for the sake of the others. */
 export const lastExpiry = selectOne((db, p: { authorityId: string }) =>
   db
     .selectFrom('certificates')
     .select((eb) => eb.fn.max<number | null>('notAfter').as('notAfter'))
     .where('authorityId', '=', p.authorityId)
-    .where((eb) => eb.or([eb('protocol', '!=', 'service'), eb('template', '!=', 'ocsp')])),
+    .where((eb) => eb.or([eb('protocol', '!=', 'service'), eb('template', 'not in', ['ocsp', 'cmp'])])),
 );
 
 export const blockKey = insertInto('blocked_keys', 'unlessPresent');

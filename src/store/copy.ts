@@ -1,5 +1,5 @@
 // Moves a deployment from SQLite to PostgreSQL. Tables and columns are read from the file, so none can be forgotten.
-import { z } from 'zod';
+import * as z from 'zod';
 import { KeywardError, messageOf } from '../errors.ts';
 import { openSource, quoted, type Table } from './copy-source.ts';
 import { checkSchema } from './migrate.ts';

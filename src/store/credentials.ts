@@ -1,11 +1,11 @@
 import { hash } from 'node:crypto';
-import { z } from 'zod';
+import * as z from 'zod';
 import { parseJson } from '../formats/json.ts';
 import type { CredentialRow } from './schema.ts';
 import { change, insertInto, literal, selectAll, selectOne } from './statement.ts';
 
 /** What a credential allows, within its profile's policy. With no pattern, every name that the profile allows. */
-export const scopeSchema = z.object({
+const scopeSchema = z.object({
   allow: z.array(z.string()),
   /** For CMP: patterns of the subjects that it may have, besides one made of an allowed name. */
   subjects: z.array(z.string()).optional(),

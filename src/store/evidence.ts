@@ -1,5 +1,5 @@
 // What each protocol stores with a request. The worker checks it, and only then has a `CertificateRequest`.
-import { z } from 'zod';
+import * as z from 'zod';
 import { ID_PATTERN } from './ids.ts';
 
 /** A request exactly as the client sent it, and the key that signed it. */

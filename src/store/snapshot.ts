@@ -1,6 +1,6 @@
 // A consistent copy of a running database, always as a SQLite file, so that a backup restores onto either.
 import Database from 'better-sqlite3';
-import { z } from 'zod';
+import * as z from 'zod';
 import { openSource, quoted } from './copy-source.ts';
 import { statementsAfter } from './migrations.ts';
 import type { Store } from './store.ts';

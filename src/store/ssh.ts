@@ -1,5 +1,5 @@
 import { hash } from 'node:crypto';
-import { z } from 'zod';
+import * as z from 'zod';
 import { newId } from './ids.ts';
 import { setMeta } from './meta.ts';
 import type { SshAuthorityRow } from './schema.ts';

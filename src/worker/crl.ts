@@ -67,7 +67,7 @@ export function signedCrl({ der }: CrlRow, { publicKey }: Certificate): Crl | un
 export async function dropForgedCrl(tx: Transaction, authorityId: string, now: number): Promise<void> {
   await dropCrl(tx, { authorityId });
   const detail = { ca: authorityId, reason: 'the stored CRL is not as this CA signed it, and is replaced' };
-  await audit(tx, now, { event: 'revocation_refused', actor: 'unverified', profile: null, detail });
+  await audit(tx, now, { event: 'crl_replaced', actor: 'unverified', profile: null, detail });
 }
 
 const REASONS = new Set<number>(Object.values(revocationReasons));

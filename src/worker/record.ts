@@ -83,7 +83,10 @@ async function recordCertificate(
       renewFrom: null,
       renewBy: null,
       renewalUrl: null,
-      seal: seal(worker.sealKeys.worker, statements.certificate({ id, protocol, profile, requester, der })),
+      seal: seal(
+        worker.sealKeys.worker,
+        statements.certificate({ id, authorityId, protocol, profile, requester, der }),
+      ),
       der,
     }),
     // At `issuedAt` exactly: that is how a search finds it.

@@ -1,6 +1,6 @@
 import { Readable } from 'node:stream';
 import { describe, expect, test } from 'vitest';
-import { z } from 'zod';
+import * as z from 'zod';
 import { DAY, HOUR } from '../../src/formats/duration.ts';
 import { parseCertificate } from '../../src/formats/x509.ts';
 import { renewEarly } from '../../src/operations/renew-early.ts';

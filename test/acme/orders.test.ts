@@ -1,6 +1,6 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { z } from 'zod';
+import * as z from 'zod';
 import { DAY } from '../../src/formats/duration.ts';
 import { timestamp } from '../../src/formats/text.ts';
 import { AcmeClient, json, orderSchema, problem } from '../support/acme-client.ts';

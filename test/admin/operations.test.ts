@@ -1,6 +1,6 @@
 import { X509Certificate } from 'node:crypto';
 import { afterAll, beforeAll, expect, test } from 'vitest';
-import { z } from 'zod';
+import * as z from 'zod';
 import { routes } from '../../src/admin/contract/index.ts';
 import { AcmeClient } from '../support/acme-client.ts';
 import { startCa, TEST_PROFILE, type TestCa } from '../support/ca.ts';

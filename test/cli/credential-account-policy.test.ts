@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { z } from 'zod';
+import * as z from 'zod';
 import { enrolled, newEab } from '../acme/enrolment.ts';
 import { sharedCa } from '../acme/records.ts';
 import { AcmeClient } from '../support/acme-client.ts';

@@ -1,7 +1,7 @@
 import { existsSync, readFileSync, statSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { beforeAll, expect, test } from 'vitest';
-import { z } from 'zod';
+import * as z from 'zod';
 import { createCsr } from '../../src/formats/csr.ts';
 import { generateKey } from '../../src/formats/keys.ts';
 import { toPem } from '../../src/formats/pem.ts';

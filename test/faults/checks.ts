@@ -1,7 +1,7 @@
 // Holds what the clients were told against what an operator and a relying party find afterwards.
 import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { z } from 'zod';
+import * as z from 'zod';
 import { parseCrl } from '../../src/formats/crl.ts';
 import { readDer } from '../../src/formats/pem.ts';
 import { certificateLine } from '../../src/formats/ssh-certificate.ts';

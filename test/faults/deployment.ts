@@ -6,7 +6,7 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { stringify } from 'smol-toml';
 import { onTestFinished } from 'vitest';
-import { z } from 'zod';
+import * as z from 'zod';
 import { pathsFor } from '../../src/config/paths.ts';
 import { generateKey } from '../../src/formats/keys.ts';
 import type { Dialect } from '../../src/store/store.ts';

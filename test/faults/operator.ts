@@ -1,6 +1,6 @@
 // An operator, with every way to prove who they are that involves a secret.
 import { Secret, TOTP } from 'otpauth';
-import { z } from 'zod';
+import * as z from 'zod';
 import { CSRF_HEADER } from '../../src/admin/contract/index.ts';
 import { json } from '../support/acme-client.ts';
 import { type Response, send } from '../support/https.ts';

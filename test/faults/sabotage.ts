@@ -1,5 +1,5 @@
 // Does to a finished run what a faulty CA would have done, to show that each check notices.
-import { z } from 'zod';
+import * as z from 'zod';
 import { newId } from '../../src/store/ids.ts';
 import { enqueue } from '../../src/store/jobs.ts';
 import type { Store } from '../../src/store/store.ts';

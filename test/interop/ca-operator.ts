@@ -2,7 +2,7 @@
 import { readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, onTestFinished } from 'vitest';
-import { z } from 'zod';
+import * as z from 'zod';
 import { createKeyward } from '../support/keyward-process.ts';
 import { type Environment, findPeer, runPeer, startProgram } from '../support/peers.ts';
 

@@ -1,6 +1,6 @@
 // An operator at the command line of a running Keyward.
 import { expect, vi } from 'vitest';
-import { z } from 'zod';
+import * as z from 'zod';
 import type { Keyward } from '../support/keyward-process.ts';
 
 /** Names below held.test wait for approval. */

@@ -1,6 +1,6 @@
 // The long run: FAULT_KILLS=200 FAULT_SEED=1 npx vitest run --project interop test/interop/faults.test.ts
 import { expect, onTestFinished, test } from 'vitest';
-import { z } from 'zod';
+import * as z from 'zod';
 import { findFaults, placesToSearch, settle } from '../faults/checks.ts';
 import { deploy } from '../faults/deployment.ts';
 import { misuse } from '../faults/misuse.ts';

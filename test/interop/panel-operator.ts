@@ -2,7 +2,7 @@
 import { TOTP } from 'otpauth';
 import type { Locator, Page } from 'playwright-core';
 import { expect } from 'vitest';
-import { z } from 'zod';
+import * as z from 'zod';
 import type { Role } from '../../src/admin/contract/index.ts';
 import type { Keyward } from '../support/keyward-process.ts';
 

@@ -3,7 +3,7 @@ import { readFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import type { Browser, Page } from 'playwright-core';
 import { afterEach, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
-import { z } from 'zod';
+import * as z from 'zod';
 import { CSRF_HEADER, DEFAULT_PAGE_SIZE, type Role, routes } from '../../src/admin/contract/index.ts';
 import { createCsr } from '../../src/formats/csr.ts';
 import { generateKey } from '../../src/formats/keys.ts';
@@ -12,7 +12,7 @@ import { toPem } from '../../src/formats/pem.ts';
 import { accessibilityViolations, DESKTOP, openPage, overflowOf, PHONE, startBrowser } from '../support/browser.ts';
 import { send } from '../support/https.ts';
 import { opensslCmp } from '../support/openssl-cmp.ts';
-import { runPeer, startProgram } from '../support/peers.ts';
+import { runPeer } from '../support/peers.ts';
 import { type Deployment, startDeployment } from './deployment.ts';
 import {
   button,
@@ -46,15 +46,7 @@ const rows = () => page.locator('main tbody tr');
 const focused = () => page.locator(':focus').innerText();
 const eventually = <T>(read: () => T) => expect.poll(read, { timeout: 30_000 });
 
-/** Other tests have no use for it, so the build that precedes them all leaves the panel out. */
-async function buildPanel(): Promise<void> {
-  const { code, stderr } = await startProgram(process.execPath, ['node_modules/vite/bin/vite.js', 'build', 'web'])
-    .exited;
-  expect(code, stderr).toBe(0);
-}
-
 beforeAll(async () => {
-  await buildPanel();
   [deployment, browser] = await Promise.all([
     startDeployment({
       KEYWARD_PROFILES__DEFAULT__APPROVAL: '["*.plant.test"]',

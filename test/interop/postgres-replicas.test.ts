@@ -2,7 +2,7 @@ import { copyFileSync, readdirSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { expect, onTestFinished, test } from 'vitest';
-import { z } from 'zod';
+import * as z from 'zod';
 import { jobsAfter } from '../../src/store/jobs.ts';
 import { openPostgres } from '../../src/store/postgres.ts';
 import { AcmeClient, json, type Order, orderSchema } from '../support/acme-client.ts';

@@ -4,7 +4,7 @@ import { writeFile } from 'node:fs/promises';
 import { createServer } from 'node:http';
 import { join } from 'node:path';
 import { beforeAll, describe, expect, onTestFinished, test, vi } from 'vitest';
-import { z } from 'zod';
+import * as z from 'zod';
 import { attempt } from '../acme/enrolment.ts';
 import { ownCa } from '../acme/records.ts';
 import { AcmeClient } from '../support/acme-client.ts';

@@ -3,7 +3,7 @@ import { existsSync } from 'node:fs';
 import { userInfo } from 'node:os';
 import { dirname, join } from 'node:path';
 import { expect, onTestFinished, test, vi } from 'vitest';
-import { z } from 'zod';
+import * as z from 'zod';
 import { HOUR } from '../../src/formats/duration.ts';
 import { formatSshLine } from '../../src/formats/ssh-public-key.ts';
 import { ownCa } from '../acme/records.ts';

@@ -3,7 +3,7 @@ import { existsSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from 'no
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { onTestFinished } from 'vitest';
-import { z } from 'zod';
+import * as z from 'zod';
 import { createCsr, parseCsr } from '../../src/formats/csr.ts';
 import { generateKey } from '../../src/formats/keys.ts';
 import { parseName } from '../../src/formats/names.ts';

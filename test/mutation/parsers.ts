@@ -1,6 +1,6 @@
 // Every parser that we wrote, with fixtures of our own making.
 import { strict as assert } from 'node:assert';
-import { z } from 'zod';
+import * as z from 'zod';
 import { parseIni } from '../../src/aws/ini.ts';
 import { KeywardError } from '../../src/errors.ts';
 import { readFinalize, readKeyChange, readNewOrder } from '../../src/formats/acme.ts';

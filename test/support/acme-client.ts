@@ -2,7 +2,7 @@
 import { createHash, createPublicKey, type KeyObject } from 'node:crypto';
 import { calculateJwkThumbprint, FlattenedSign, type JWSHeaderParameters } from 'jose';
 import { expect } from 'vitest';
-import { z } from 'zod';
+import * as z from 'zod';
 import { createCsr } from '../../src/formats/csr.ts';
 import { generateKey, type KeyType } from '../../src/formats/keys.ts';
 import { parseName } from '../../src/formats/names.ts';

@@ -1,7 +1,7 @@
 // Headless Chromium that can reach nothing but loopback.
 import axe from 'axe-core';
 import { type Browser, type BrowserContextOptions, chromium, type Page } from 'playwright-core';
-import { z } from 'zod';
+import * as z from 'zod';
 import { findPeer } from './peers.ts';
 
 export const PHONE = { width: 375, height: 740 };

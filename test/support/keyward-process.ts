@@ -2,7 +2,7 @@ import { mkdtemp, rm } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
-import { z } from 'zod';
+import * as z from 'zod';
 import { type Environment, type Exit, type Program, type ProgramOptions, startProgram } from './peers.ts';
 import { freePort } from './ports.ts';
 

@@ -4,7 +4,7 @@ import { once } from 'node:events';
 import { createServer } from 'node:http';
 import { json } from 'node:stream/consumers';
 import { setTimeout } from 'node:timers/promises';
-import { z } from 'zod';
+import * as z from 'zod';
 import { publicKeyOf } from '../../src/formats/keys.ts';
 import { algorithmsFor, type SignatureAlgorithm, signWith } from '../../src/formats/signature.ts';
 import { signDigest } from './plugin-digest.ts';

@@ -163,12 +163,12 @@ describe('the CRL', () => {
 
   test.each([Number.MAX_SAFE_INTEGER - 1, 2 ** 60])('does not go on from the forged number %d', async (number) => {
     const { der, serial, authorityId } = await issueAs(ca, 'default', 'a.test');
-    const before = await audited(ca, { event: 'revocation_refused' });
+    const before = await audited(ca, { event: 'crl_replaced' });
     await editCrl(ca, authorityId, { number });
     await revokeCertificate(ca.session, serial, 'superseded');
     await crlEntry(ca, der);
     expect((await crlFor(ca, der)).number).toBeLessThan(ca.clock() + MINUTE);
-    expect(await audited(ca, { event: 'revocation_refused' })).toHaveLength(before.length + 1);
+    expect(await audited(ca, { event: 'crl_replaced' })).toHaveLength(before.length + 1);
   });
 
   test('goes on from a number that it signed while the clock ran ahead', async () => {
@@ -215,6 +215,6 @@ describe('the CRL', () => {
     await editCrl(ca, authorityId, { number: Number.MAX_SAFE_INTEGER, der: Buffer.from('none') });
     await ca.restart();
     expect(await findCrl(ca.store, { authorityId })).toEqual(genuine);
-    expect(await audited(ca, { event: 'revocation_refused' })).toMatchObject([{ detail: { ca: authorityId } }]);
+    expect(await audited(ca, { event: 'crl_replaced' })).toMatchObject([{ detail: { ca: authorityId } }]);
   });
 });

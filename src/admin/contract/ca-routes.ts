@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import * as records from './records.ts';
 import { byId, duration, failure, instant, list, nothing, pageOf, type Route, rowId, text, word } from './route.ts';
 

@@ -1,5 +1,5 @@
 // Every route of the admin API. The router, the OpenAPI document, the CLI and the panel all derive from this table.
-import type { z } from 'zod';
+import type * as z from 'zod';
 import { accessRoutes, certificateRoutes, healthRoutes } from './ca-routes.ts';
 import { operatorRoutes, ownRoutes, signInRoutes } from './operator-routes.ts';
 
@@ -8,7 +8,7 @@ export * from './records.ts';
 export * from './route.ts';
 
 /** What needs only a database, so the CLI can also do it without a server. */
-export const operationRoutes = { ...certificateRoutes, ...accessRoutes, ...healthRoutes, ...operatorRoutes };
+const operationRoutes = { ...certificateRoutes, ...accessRoutes, ...healthRoutes, ...operatorRoutes };
 
 export const routes = { ...signInRoutes, ...ownRoutes, ...operationRoutes };
 

@@ -1,5 +1,5 @@
 // What the API says about operators and the ways in which they sign in.
-import { z } from 'zod';
+import * as z from 'zod';
 import { roles, time } from './route.ts';
 
 export const MIN_PASSWORD_LENGTH = 12;

@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import * as records from './operator-records.ts';
 import { byId, duration, list, nothing, type Route, roles, word } from './route.ts';
 

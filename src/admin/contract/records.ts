@@ -1,5 +1,5 @@
 // What the API says about the CA. Any string here may have been written by a requester, and is only ever text.
-import { z } from 'zod';
+import * as z from 'zod';
 import { time } from './route.ts';
 
 const strings = z.array(z.string());

@@ -1,5 +1,5 @@
 // What a route is. This folder imports only zod, so that the panel can share it.
-import { z } from 'zod';
+import * as z from 'zod';
 
 /** Each role may do all that those before it may. */
 export const roles = ['viewer', 'approver', 'admin'] as const;
@@ -46,11 +46,11 @@ export const time = z.string().describe('RFC 3339, in UTC.');
 export const nothing = z.strictObject({});
 export const byId = z.strictObject({ id: word });
 
-export const exportFormats = ['csv', 'json'] as const;
+const exportFormats = ['csv', 'json'] as const;
 export const DEFAULT_PAGE_SIZE = 50;
 export const MAX_PAGE_SIZE = 1000;
 
-export const paging = {
+const paging = {
   after: rowId.optional().describe('The `next` of the page before.'),
   limit: z.coerce.number<number | string>().int().min(1).max(MAX_PAGE_SIZE).optional(),
 };

@@ -1,5 +1,5 @@
 // How a route of the contract meets the code that serves it.
-import type { z } from 'zod';
+import type * as z from 'zod';
 import { KeywardError } from '../../errors.ts';
 import { parseDuration } from '../../formats/duration.ts';
 import { printable, quote } from '../../formats/text.ts';

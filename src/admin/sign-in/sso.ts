@@ -1,6 +1,6 @@
 // The authorization code flow (OpenID Connect Core §3.1), with PKCE (RFC 7636).
 import { hash, randomBytes } from 'node:crypto';
-import { z } from 'zod';
+import * as z from 'zod';
 import type { AdminSettings } from '../../config/admin-schema.ts';
 import { KeywardError } from '../../errors.ts';
 import { readSecret } from '../../files.ts';

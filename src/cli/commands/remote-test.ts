@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import { failure, routes } from '../../admin/contract/index.ts';
 import { KeywardError } from '../../errors.ts';
 import { parseJson } from '../../formats/json.ts';

@@ -1,6 +1,6 @@
 // The device authorization grant, RFC 8628.
 import { setTimeout as sleep } from 'node:timers/promises';
-import { z } from 'zod';
+import * as z from 'zod';
 import { SECOND } from '../../formats/duration.ts';
 import { printable } from '../../formats/text.ts';
 import { endpointOf, loginFailed, type OidcClient, postForm, refusedBy, tokenSchema } from './endpoint.ts';

@@ -1,5 +1,5 @@
 // What both ways to log in share: a form goes to the provider, and JSON or an OAuth error comes back.
-import { z } from 'zod';
+import * as z from 'zod';
 import { KeywardError } from '../../errors.ts';
 import { SECOND } from '../../formats/duration.ts';
 import { parseJson } from '../../formats/json.ts';

@@ -1,6 +1,6 @@
 // Asks either deployment for a certificate, and waits while the request is held.
 import { setTimeout as sleep } from 'node:timers/promises';
-import { z } from 'zod';
+import * as z from 'zod';
 import { codeOf, KeywardError } from '../../errors.ts';
 import { formatDuration, SECOND } from '../../formats/duration.ts';
 import { parseJson } from '../../formats/json.ts';

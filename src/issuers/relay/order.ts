@@ -1,7 +1,7 @@
 // Drives one upstream order (RFC 8555 §7.4). Every step starts from what the upstream says now and from the recorded
 // intent, so an attempt can be cut short anywhere, and the next one finalizes the same order.
 import { setTimeout as sleep } from 'node:timers/promises';
-import { z } from 'zod';
+import * as z from 'zod';
 import { type AcmeClient, bodyOf, locationOf } from '../../client/acme.ts';
 import { KeywardError } from '../../errors.ts';
 import type { Csr } from '../../formats/csr.ts';

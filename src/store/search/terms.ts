@@ -17,7 +17,7 @@ const DIGEST_TERM_LENGTH = 10;
 const WORD = /[a-z0-9]+/g;
 
 export const exactly = (term: string): TermRange => ({ first: term, last: term });
-export const startingWith = (term: string): TermRange => ({ first: term, last: `${term}\x7f` });
+const startingWith = (term: string): TermRange => ({ first: term, last: `${term}\x7f` });
 
 export const facets = ['profile', 'protocol', 'authorityId'] as const;
 

@@ -1,8 +1,9 @@
 import { audit, refusalEvent } from '../../audit/audit.ts';
 import { parseCertificate } from '../../formats/x509.ts';
+import { outsideAuthorityId } from '../../issuers/outside.ts';
 import { refuse } from '../../policy/refusal.ts';
 import { statements, wasSealed } from '../../seals/seals.ts';
-import { findAuthority } from '../../store/authorities.ts';
+import { allAuthorities } from '../../store/authorities.ts';
 import { findCertificate } from '../../store/certificates.ts';
 import { issuerNamed } from '../worker.ts';
 import type { JobHandler } from './job.ts';
@@ -23,7 +24,9 @@ export const forwardRevocationJob: JobHandler = {
       return job.settle((tx) => audit(tx, worker.clock(), { ...record, event: 'revocation_refused' }));
     }
     const { serial } = parseCertificate(row.der);
-    const authority = await findAuthority(worker.store, { id: row.authorityId });
+    const authority = (await allAuthorities(worker.store, {})).find(
+      (each) => each.id === row.authorityId && outsideAuthorityId(each) === each.id,
+    );
     const { revoke } = issuerNamed(worker, authority?.issuer ?? '');
     if (!revoke) throw new Error(`the issuer "${authority?.issuer}" is no longer the outside CA that issued ${serial}`);
     await revoke({ ...row, serial }, job.signal);

@@ -1,6 +1,6 @@
 // An event becomes a notice in the commit that records it. Notices of one kind are gathered into one message, and a
 // job sends that. Each step is one transaction, so any number of workers send a message once.
-import { z } from 'zod';
+import * as z from 'zod';
 import type { NoticeKind, NotificationSettings } from '../../config/notification-schema.ts';
 import { parseJson } from '../../formats/json.ts';
 import { newId, timeOfId } from '../../store/ids.ts';

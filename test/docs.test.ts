@@ -1,0 +1,34 @@
+import { existsSync, readdirSync, readFileSync } from 'node:fs';
+import { dirname, join } from 'node:path';
+import { expect, test } from 'vitest';
+import { referencePages } from '../scripts/references.ts';
+
+const docs = readdirSync('docs').flatMap((name) => (name.endsWith('.md') ? `docs/${name}` : []));
+const pages = ['README.md', 'CONTRIBUTING.md', 'SECURITY.md', ...docs];
+const prose = (file: string) => readFileSync(file, 'utf8').replace(/^```[\s\S]*?^```/gm, '');
+
+/** As GitHub makes them. */
+function anchorsOf(file: string): string[] {
+  return [...prose(file).matchAll(/^#+ (.+)$/gm)].map(([, heading = '']) =>
+    heading
+      .toLowerCase()
+      .replace(/[^\w -]/g, '')
+      .replaceAll(' ', '-'),
+  );
+}
+
+test.each(Object.entries(referencePages()))('%s is what `npm run docs` writes', (file, text) => {
+  expect(readFileSync(file, 'utf8')).toBe(text);
+});
+
+test.each(pages)('every link in %s leads somewhere', (page) => {
+  const broken = [...prose(page).matchAll(/\]\((?!https?:)([^)#]*)(?:#([^)]+))?\)/g)].filter(([, path, anchor]) => {
+    const target = path ? join(dirname(page), path) : page;
+    return !existsSync(target) || (anchor !== undefined && !anchorsOf(target).includes(anchor));
+  });
+  expect(broken.map(([link]) => link)).toEqual([]);
+});
+
+test('the README lists every page', () => {
+  expect(docs.filter((page) => !prose('README.md').includes(`(${page})`))).toEqual([]);
+});

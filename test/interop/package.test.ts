@@ -1,0 +1,90 @@
+// The tarball, unpacked away from the checkout with only its declared dependencies beside it.
+import { mkdirSync, mkdtempSync, readFileSync, rmSync, symlinkSync, writeFileSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { dirname, join, resolve } from 'node:path';
+import { extract, list } from 'tar';
+import { afterAll, beforeAll, expect, onTestFinished, test } from 'vitest';
+import { z } from 'zod';
+import manifest from '../../package.json' with { type: 'json' };
+import { send } from '../support/https.ts';
+import { freeListeners } from '../support/keyward-process.ts';
+import { type ProgramOptions, startProgram } from '../support/peers.ts';
+import { freePort } from '../support/ports.ts';
+
+const project = mkdtempSync(join(tmpdir(), 'keyward-package-'));
+const installed = join(project, 'node_modules/keyward');
+const tarball = join(project, `keyward-${manifest.version}.tgz`);
+
+async function run(command: string, args: string[], options: ProgramOptions = {}): Promise<string> {
+  const { code, stdout, stderr } = await startProgram(command, args, { cwd: project, ...options }).exited;
+  expect(code, stdout + stderr).toBe(0);
+  return stdout;
+}
+
+beforeAll(async () => {
+  // dist/ has just been built, and other tests are running from it.
+  await run('npm', ['pack', '--offline', '--ignore-scripts', '--pack-destination', project], {
+    cwd: '.',
+    env: { HOME: project },
+  });
+  mkdirSync(installed, { recursive: true });
+  await extract({ file: tarball, cwd: installed, strip: 1 });
+  for (const name of [...Object.keys({ ...manifest.dependencies, ...manifest.optionalDependencies }), '@types/node']) {
+    const link = join(project, 'node_modules', name);
+    mkdirSync(dirname(link), { recursive: true });
+    symlinkSync(resolve('node_modules', name), link);
+  }
+});
+afterAll(() => rmSync(project, { recursive: true, force: true }));
+
+test('it holds no tests, keys or data, and the lock file names no registry', async () => {
+  const files: string[] = [];
+  await list({ file: tarball, onReadEntry: ({ path }) => files.push(path) });
+  expect(files).toContain('package/dist/web/index.html');
+  expect(files.filter((file) => /^package\/(test|data|bench)\/|\.(key|pem|db)$|keyward\.toml$/.test(file))).toEqual([]);
+  expect(readFileSync('package-lock.json', 'utf8')).not.toContain('"resolved"');
+});
+
+test('its libraries import, with their types', async () => {
+  const program = `import { createCmpServer } from 'keyward/cmp';
+import { createHandler } from 'keyward/lambda';
+import { openTlsSigner } from 'keyward/tls-signer';
+console.log([createCmpServer, createHandler, openTlsSigner].map((each) => typeof each).join());
+// @ts-expect-error: if the types were missing, this would pass.
+export const wrong = () => openTlsSigner(1);
+`;
+  writeFileSync(join(project, 'use.mjs'), program);
+  writeFileSync(join(project, 'use.mts'), program);
+  expect(await run(process.execPath, ['use.mjs'])).toBe('function,function,function\n');
+  const options = '--noEmit --strict --skipLibCheck --module nodenext --target es2023 --types node use.mts';
+  await run(resolve('node_modules/.bin/tsc'), options.split(' '));
+});
+
+test('it runs first run, issues by all three protocols and serves the panel', async () => {
+  const [{ env: addresses, url, plainUrl, adminUrl }, port] = await Promise.all([freeListeners(), freePort()]);
+  const env = { ...addresses, HOME: project, KEYWARD_VALIDATION__HTTP_PORT: `${port}` };
+  const command = join(installed, manifest.bin.keyward);
+  const keyward = (args: string, more = {}) => run(command, args.split(' '), { env: { ...env, ...more } });
+  const credential = async (args: string) =>
+    z
+      .object({ id: z.string(), secret: z.string() })
+      .parse(JSON.parse(await keyward(`credential create --name it --json ${args}`)));
+  const server = startProgram(command, ['serve'], { cwd: project, env });
+  onTestFinished(async () => void (await server.stop()));
+  await server.waitFor('it was ready', ({ stderr }) => stderr.includes('server_ready'));
+
+  const certbot = `certonly --standalone --http-01-address 127.0.0.1 --http-01-port ${port} -d a.localhost -n --agree-tos
+    --register-unsafely-without-email --server ${url}/acme/default/directory --config-dir c --work-dir c --logs-dir c`;
+  await run('certbot', certbot.split(/\s+/), { env: { REQUESTS_CA_BUNDLE: 'data/ca/root.pem' } });
+  const { id, secret } = await credential('--kind cmp');
+  await run('openssl', 'genpkey -algorithm EC -pkeyopt ec_paramgen_curve:P-256 -out d.key'.split(' '));
+  const enrol = `cmp -cmd ir -server ${plainUrl}/.well-known/cmp -ref ${id} -secret pass:${secret} -newkey d.key -subject /CN=d.test -certout d.crt`;
+  await run('openssl', enrol.split(' '));
+  const token = await credential('--kind token --ssh-user alice');
+  await keyward(`ssh sign id --url ${url} --ca-cert data/ca/root.pem`, { KEYWARD_TOKEN: token.secret });
+
+  const inventory = z.array(z.object({ protocol: z.string() })).parse(JSON.parse(await keyward('cert list --json')));
+  expect(inventory.map(({ protocol }) => protocol)).toEqual(expect.arrayContaining(['acme', 'cmp', 'ssh']));
+  const panel = await send(adminUrl, { ca: readFileSync(join(project, 'data/ca/root.pem')) });
+  expect([panel.status, panel.headers['content-type']]).toEqual([200, expect.stringContaining('text/html')]);
+});
