@@ -31,6 +31,8 @@ export function openPostgres(settings: PostgresSettings): Store {
     const raised: [Channel, string][] = [];
     let begun: Promise<unknown> | undefined;
     let over = false;
+    /** Once a statement has failed, those behind it fail only because it did, so they all report its error. */
+    let failure: unknown;
 
     // The connection is pipelined, and what is sent in one tick leaves in one packet. So `begin` travels with the
     // first statement, notifications with `commit`, and statements that are awaited together share a round trip.
@@ -42,7 +44,13 @@ export function openPostgres(settings: PostgresSettings): Store {
       process.nextTick(() => stream.uncork());
       // Named, because the queries rely on it whatever the server's default is.
       begun ??= client.query('begin isolation level read committed');
-      return Promise.all([begun, client.query(sql)]).then(([, result]) => result, rethrow);
+      return Promise.all([begun, client.query(sql)]).then(
+        ([, result]) => result,
+        (error) => {
+          failure ??= error;
+          return rethrow(failure);
+        },
+      );
     }
 
     try {
@@ -58,7 +66,7 @@ export function openPostgres(settings: PostgresSettings): Store {
       over = true;
       const [commit] = await Promise.all([committed, ...notified]);
       // PostgreSQL answers a commit after a failed statement with a rollback, and no error.
-      if (commit.command !== 'COMMIT') throw new Error('the transaction was rolled back');
+      if (commit.command !== 'COMMIT') rethrow(failure);
       client.release();
       for (const [channel, key] of raised) signals.deliver(channel, key);
       return result;
