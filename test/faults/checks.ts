@@ -31,7 +31,7 @@ const listTables = {
   postgres: 'select tablename as name from pg_tables where schemaname = current_schema()',
 };
 
-const jobsSchema = z.array(z.looseObject({ id: z.string() }));
+const jobsSchema = z.array(z.looseObject({ kind: z.string(), status: z.string() }));
 
 async function query<T>({ run }: Deployment, schema: z.ZodType<T>, ...args: string[]): Promise<T> {
   const { stdout, stderr } = await run([...args, '--json']);
@@ -39,9 +39,17 @@ async function query<T>({ run }: Deployment, schema: z.ZodType<T>, ...args: stri
   return schema.parse(JSON.parse(stdout));
 }
 
+/** A validation that ran out of attempts stays listed. It is not stuck if a client was told to place a new order. */
+async function stuckJobs(deployment: Deployment) {
+  const jobs = await query(deployment, jobsSchema, 'job', 'list');
+  const givenUp = jobs.filter(({ kind, status }) => kind === 'validate' && status === 'failed');
+  const told = givenUp.slice(0, deployment.journal.total('validations given up'));
+  return jobs.filter((job) => !told.includes(job));
+}
+
 /** Waits a while for the workers to finish, and leaves it to `findFaults` to say what they did not. */
 export async function settle(deployment: Deployment): Promise<void> {
-  const isEmpty = async () => (await query(deployment, jobsSchema, 'job', 'list')).length === 0;
+  const isEmpty = async () => (await stuckJobs(deployment)).length === 0;
   await until('the queue is empty', isEmpty).catch(() => {});
 }
 
@@ -68,7 +76,7 @@ export async function findFaults(deployment: Deployment, store: Store) {
   const [inventory, trail, jobs, verdict, verdictWithCheckpoint, published] = await Promise.all([
     query(deployment, inventorySchema, 'cert', 'list'),
     query(deployment, trailSchema, 'audit', 'list'),
-    query(deployment, jobsSchema, 'job', 'list'),
+    stuckJobs(deployment),
     query(deployment, verdictSchema, 'audit', 'verify'),
     query(deployment, verdictSchema, 'audit', 'verify', '--checkpoint', lastCheckpoint(said.logs)),
     Promise.all([serialsInCrl(deployment), serialsInKrl(deployment)]),
@@ -100,7 +108,8 @@ export async function findFaults(deployment: Deployment, store: Store) {
     chain: faultsOf(verdict),
     chainWithCheckpoint: faultsOf(verdictWithCheckpoint),
     stuck: [...jobs.map((job) => JSON.stringify(job)), ...idsSchema.parse(unfinished).map(({ id }) => id)],
-    improper: [...new Set(improper)],
+    // An unforeseen error is logged with its stack, which says what was behind a 500 or a systemFailure.
+    improper: [...new Set(improper), ...said.logs.flatMap((log) => log.match(/^.*"stack":.*$/gm) ?? [])],
   };
 }
 
