@@ -50,7 +50,10 @@ writeFileSync('dist/THIRD-PARTY.txt', [...BUNDLED, ...IN_PANEL].map(licenceOf).j
 
 if (!process.argv.includes('--code')) {
   const run = (script, ...args) =>
-    execFileSync(process.execPath, [join('node_modules', script), ...args], { stdio: 'inherit' });
+    execFileSync(process.execPath, [join('node_modules', script), ...args], {
+      stdio: 'inherit',
+      env: { ...process.env, NODE_ENV: 'production' },
+    });
   run('typescript/bin/tsc', '--project', 'scripts/tsconfig.library.json');
   run('vite/bin/vite.js', 'build', 'web', '--logLevel', 'warn');
 }

@@ -55,6 +55,7 @@ export function answerFailure(log: Log) {
   return (error: FastifyError, request: FastifyRequest, reply: FastifyReply) => {
     const [status, failure] = explain(error, request, log);
     if (status === 401) reply.header('www-authenticate', 'Bearer');
+    if (status === 503) reply.header('retry-after', '2');
     return reply.code(status).removeHeader('content-disposition').type('application/json').send(failure);
   };
 }

@@ -1,6 +1,6 @@
 // RFC 9810 §4.5. Replies are signed with a key that a CA certifies for CMP and nothing else, when it is first needed.
 // Replicas share it, encrypted, through the database: OpenSSL 3.0 crashes if signers alternate within a transaction.
-import { KeywardError, messageOf } from '../errors.ts';
+import { codeOf, KeywardError, messageOf } from '../errors.ts';
 import type { SigningIdentity } from '../formats/cmp/protection.ts';
 import { CmpError } from '../formats/cmp/status.ts';
 import { MINUTE, SECOND } from '../formats/duration.ts';
@@ -11,6 +11,7 @@ import { isHalfSpent, serviceRequester } from '../operations/service-certificate
 import type { Runtime } from '../runtime.ts';
 import type { SecretBox } from '../secrets/secrets.ts';
 import { findSigner, replaceSigner } from '../store/cmp.ts';
+import { STORE_UNAVAILABLE } from '../store/store.ts';
 import { intermediatesOf } from './authorities.ts';
 
 type Delegate = (secrets: SecretBox) => Promise<SigningIdentity>;
@@ -67,7 +68,7 @@ function keepDelegate(runtime: Runtime, authority: Authority): Delegate {
     let rest = SECOND;
     await review(secrets).catch((error) => {
       log.warn({ event: 'cmp_certificate_error', ca: authorityId, error: messageOf(error) }, 'no CMP certificate');
-      rest = MINUTE;
+      if (codeOf(error) !== STORE_UNAVAILABLE) rest = MINUTE;
     });
     restUntil = clock() + rest;
     reviewing = undefined;

@@ -25,7 +25,8 @@ export async function attemptJob(row: JobRow, handler: JobHandler, worker: Worke
   };
   try {
     // Attempts are counted when claimed, so a job that kills its worker runs out of them too.
-    if (row.attempts > handler.maxAttempts) throw new KeywardError('job_abandoned', 'every worker that took it died');
+    if (row.attempts > handler.maxAttempts)
+      throw new KeywardError('job_abandoned', 'every worker that took it died, or lost the database');
     await handler.run({ ...row, signal, settle }, worker);
     if (!settled) await settle(async () => {});
     worker.metrics.jobs.inc({ kind: row.kind, outcome: 'done' });

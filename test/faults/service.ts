@@ -18,9 +18,8 @@ export type Service = Awaited<ReturnType<typeof createService>>;
 /** How a start may fail while the disk is full. */
 const OUTAGE_ERROR = /^error \(store_un(available|readable)\): .*\n$/m;
 
-/** The admin API says so with its own error code. */
-function saysToComeBack({ status, headers, text }: Response): boolean {
-  return status === 503 && (/^\d+$/.test(headers['retry-after'] ?? '') || text.includes('"code":"store_unavailable"'));
+function saysToComeBack({ status, headers }: Response): boolean {
+  return status === 503 && /^\d+$/.test(headers['retry-after'] ?? '');
 }
 
 export async function createService(role: string, { journal, start, root }: Site) {

@@ -20,7 +20,8 @@ const TOKEN = /^[\w-]{43}$/;
 export const validateJob: JobHandler = {
   /** High, because a validation mostly waits, and a slow target must not keep others waiting too. */
   concurrency: 2000,
-  maxAttempts: 5,
+  /** A challenge that fails is a result. These are for our own faults, such as a database that is away for minutes. */
+  maxAttempts: 30,
 
   async run(job, worker) {
     const { store, config, log, metrics } = worker;
