@@ -84,7 +84,7 @@ export async function* checkExpiry({ store, clock }: Session): AsyncGenerator<Fi
 export async function* checkWorkers({ store, clock }: Session): AsyncGenerator<Finding> {
   const { ok, warning, problem } = findingsOf('workers');
   const now = clock();
-  const workers = await liveWorkers(store, { now });
+  const workers = await liveWorkers(store);
   yield workers.length > 0
     ? ok(`${workers.length} running, on ${[...new Set(workers.map(({ host }) => host))].join(', ')}`)
     : problem('none is running, so nothing is signed', 'start `keyward serve`');

@@ -24,7 +24,7 @@ export async function overview(session: Session) {
   const [{ issued, refused, revoked, expiring }, waiting, workers, queue, cas] = await Promise.all([
     readTallies(store, since, now),
     countWaiting(store, { now }),
-    liveWorkers(store, { now }),
+    liveWorkers(store),
     queueSummary(store, {}),
     listAuthorities(session),
   ]);

@@ -21,6 +21,6 @@ export function profileNamed({ profiles }: Config, name: string | undefined): Pr
   throw new KeywardError('profile_unknown', `there is no profile ${quote(name ?? '')}; the profiles are: ${known}`);
 }
 
-export async function hasWorker({ store, clock }: Pick<Session, 'store' | 'clock'>): Promise<boolean> {
-  return (await liveWorkers(store, { now: clock() })).length > 0;
+export async function hasWorker({ store }: Pick<Session, 'store'>): Promise<boolean> {
+  return (await liveWorkers(store)).length > 0;
 }

@@ -24,7 +24,7 @@ async function readGauges({ store, clock, metrics }: Runtime, issuerInfo: Issuer
   const now = clock();
   const [queues, workers, authorities, crls] = await Promise.all([
     queueSummary(store, {}),
-    liveWorkers(store, { now }),
+    liveWorkers(store),
     issuerInfo.all(),
     crlStates(store, {}),
   ]);

@@ -3,6 +3,7 @@ import { DAY, HOUR } from '../formats/duration.ts';
 import { idAt } from './ids.ts';
 import { type Builder, change } from './statement.ts';
 import type { Transaction } from './store.ts';
+import { dropDeadWorkers } from './workers.ts';
 
 /** A nonce is refused once it is this old, so it need not be remembered much longer. */
 export const NONCE_LIFETIME = HOUR / 4;
@@ -38,7 +39,6 @@ const dropExpired = (table: Expiring) =>
   change((db, p: Cutoff) => db.deleteFrom(table).where('id', 'in', expired(db, table, p)));
 
 const dropFailedJobs = change((db, p: Cutoff) => db.deleteFrom('jobs').where('failedAt', '<', p.time));
-const dropWorkers = change((db, p: Cutoff) => db.deleteFrom('workers').where('aliveUntil', '<', p.time));
 const dropTokens = change((db, p: Cutoff) => db.deleteFrom('relay_tokens').where('expiresAt', '<', p.time));
 const dropCounters = change((db, p: Cutoff) => db.deleteFrom('counters').where('resetAt', '<', p.time));
 const dropPasses = change((db, p: Cutoff) => db.deleteFrom('passes').where('idleUntil', '<', p.time));
@@ -51,14 +51,14 @@ const dropOrderRecords = [
 
 /** Each sweep deletes a batch, and tells whether there may be more. */
 export function sweeps(retention: { orders: number; failed_jobs: number }, now: number) {
-  const olderThan = (age: number, drop: typeof dropWorkers) => (tx: Transaction) =>
+  const olderThan = (age: number, drop: typeof dropNonces) => (tx: Transaction) =>
     drop(tx, { id: idAt(now - age), time: now - age });
   return [
     olderThan(NONCE_LIFETIME + 2 * CLOCK_TOLERANCE, dropNonces),
     olderThan(KEY_CHANGE_LIFETIME, dropKeyChanges),
     ...dropOrderRecords.map((drop) => olderThan(retention.orders, drop)),
     olderThan(retention.failed_jobs, dropFailedJobs),
-    olderThan(HOUR, dropWorkers),
+    dropDeadWorkers,
     olderThan(0, dropCounters),
     olderThan(0, dropTokens),
     olderThan(0, dropPasses),

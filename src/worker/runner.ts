@@ -128,7 +128,7 @@ export async function startRunner(first: Worker): Promise<Runner> {
     return store.write(async (tx) => {
       const now = clock();
       const { lease } = worker.config.jobs;
-      await recordHeartbeat(tx, { id, host: hostname(), aliveUntil: now + 6 * SECOND });
+      await recordHeartbeat(tx, { id, host: hostname() });
       for (const job of [...held].filter(({ runAt }) => runAt - now < (lease * 3) / 4)) {
         await renewLease(tx, { ...job, until: now + lease });
       }

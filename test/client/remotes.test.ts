@@ -72,7 +72,7 @@ describe('keyward remote add', () => {
   it.each([
     ['a fingerprint that no root has', 'a', '00'.repeat(32), 'fingerprint_mismatch'],
     ['a root that the server only publishes', 'a', fingerprint(otherRoot), 'remote_untrusted'],
-    ['a short fingerprint', 'a', fingerprint(root).slice(0, 40), 'is not a fingerprint'],
+    ['a short fingerprint', 'a', fingerprint(root).slice(0, 40), 'is not a SHA-256 fingerprint'],
     ['a name that is a path', '../a', fingerprint(root), 'use lower-case letters'],
   ])('writes nothing for %s', async (_, name, hex, message) => {
     const [client, { url }] = [createClient(), await startServer()];

@@ -79,7 +79,10 @@ test('a job that kills every worker runs out of attempts', async () => {
   await claim();
   time.now += LEASE;
   await attempt(await claim(), { maxAttempts: 1 });
-  expect(await row()).toMatchObject({ failedAt: time.now, error: 'every worker that took it died' });
+  expect(await row()).toMatchObject({
+    failedAt: time.now,
+    error: 'every worker that took it died, or lost the database',
+  });
 });
 
 test('a job that a stop cuts short is due again at once, and loses no attempt', async () => {
