@@ -5,6 +5,8 @@ const shared = { env: { AWS_EC2_METADATA_DISABLED: 'true' }, hookTimeout: 120_00
 export default defineConfig({
   test: {
     globalSetup: 'test/support/build.ts',
+    // Much of a test's time is spent waiting for the programs that it starts.
+    maxWorkers: '100%',
     projects: [
       {
         test: {

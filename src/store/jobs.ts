@@ -122,6 +122,8 @@ export const queueSummary = selectAll((db, _: object) =>
     .groupBy('kind'),
 );
 
+/** The first look is for a job that ended before we listened. Most waits are over by then, and never need it. */
+const FIRST_CHECK_MS = 20;
 const RECHECK_MS = 250;
 
 /** Waits until a worker has tried the job more than `attempts` times, however that went, or until the time is up. */
@@ -129,9 +131,13 @@ export function awaitJob(store: Store, id: string, timeoutMs: number, attempts =
   return new Promise((resolve) => {
     const deadline = performance.now() + timeoutMs;
     const stopListening = store.listen('settled', id, (key) => (key === undefined ? check() : finish()));
-    const timer = setInterval(check, Math.min(RECHECK_MS, timeoutMs));
+    let timer = setTimeout(tick, FIRST_CHECK_MS);
     const isOver = (job?: JobRow) => !job || (job.claim === null && job.attempts > attempts);
-    check();
+
+    function tick(): void {
+      timer = setTimeout(tick, Math.min(RECHECK_MS, timeoutMs));
+      check();
+    }
 
     function check(): void {
       if (performance.now() >= deadline) finish();
@@ -139,7 +145,7 @@ export function awaitJob(store: Store, id: string, timeoutMs: number, attempts =
     }
 
     function finish(): void {
-      clearInterval(timer);
+      clearTimeout(timer);
       stopListening();
       resolve();
     }
