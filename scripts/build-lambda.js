@@ -11,17 +11,6 @@ import { zipSync } from 'fflate';
 const root = fileURLToPath(new URL('..', import.meta.url));
 const outdir = join(root, 'dist', 'lambda');
 
-/** esbuild can drop the unused parts of a namespace import, but not of the `z` object, which holds every locale. */
-const smallZod = {
-  name: 'small-zod',
-  setup({ onLoad }) {
-    onLoad({ filter: /\.ts$/ }, ({ path }) => ({
-      contents: readFileSync(path, 'utf8').replace("import * as z from 'zod';", "import * as z from 'zod';"),
-      loader: 'ts',
-    }));
-  },
-};
-
 try {
   const { values, positionals } = parseArgs({ options: { out: { type: 'string' } }, allowPositionals: true });
   const files = new Map(await bundle());
@@ -51,7 +40,6 @@ async function bundle() {
     // The AWS SDK is imported lazily, and so becomes chunks of its own.
     splitting: true,
     minify: true,
-    plugins: [smallZod],
     // The SDK's ES modules can be tree-shaken; its CommonJS ones cannot.
     mainFields: ['module', 'main'],
     // Only for tokens and plugins, which the Lambda's settings refuse.
