@@ -1,11 +1,13 @@
 // RFC 8555 §7.6.
+
 import * as z from 'zod';
 import { revocationReasons } from '../formats/crl.ts';
 import { parseJson } from '../formats/json.ts';
 import { fromBase64url } from '../formats/jws.ts';
 import { keyHash } from '../formats/keys.ts';
+import { leafReasons } from '../formats/revocation-reasons.ts';
 import { parseCertificate } from '../formats/x509.ts';
-import { leafReasons, recordRevocation } from '../operations/revoke.ts';
+import { recordRevocation } from '../operations/revoke.ts';
 import { validAuthorizations } from '../store/authorizations.ts';
 import { certificatesWithSerial } from '../store/certificates.ts';
 import { awaitJob } from '../store/jobs.ts';

@@ -1,9 +1,10 @@
 import type { RevocationRequest } from '../formats/cmp/revocation.ts';
 import { CmpError } from '../formats/cmp/status.ts';
+import { leafReasons } from '../formats/revocation-reasons.ts';
 import { parseCertificate } from '../formats/x509.ts';
 import { isSameDn } from '../formats/x509-name.ts';
 import type { CmpCaller } from '../operations/cmp-caller.ts';
-import { leafReasons, recordRevocation } from '../operations/revoke.ts';
+import { recordRevocation } from '../operations/revoke.ts';
 import { entitlesToName, entitlesToSubject } from '../policy/subjects.ts';
 import { certificatesWithSerial } from '../store/certificates.ts';
 import type { CertificateRow } from '../store/schema.ts';

@@ -23,8 +23,6 @@ import type { CredentialRow } from '../store/schema.ts';
 import { paged } from '../store/statement.ts';
 import { profileNamed, type Session } from './session.ts';
 
-export const credentialKinds = ['eab', 'cmp', 'token'] as const;
-
 export interface NewCredential {
   kind: CredentialRow['kind'];
   name: string;

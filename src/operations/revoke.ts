@@ -1,8 +1,9 @@
 import { audit } from '../audit/audit.ts';
 import { KeywardError } from '../errors.ts';
-import { type RevocationReason, revocationReasons } from '../formats/crl.ts';
+import { revocationReasons } from '../formats/crl.ts';
 import { canonicalJwk, thumbprint } from '../formats/jws.ts';
 import { keyHash } from '../formats/keys.ts';
+import type { leafReasons } from '../formats/revocation-reasons.ts';
 import { parseSshCertificate } from '../formats/ssh-certificate.ts';
 import { type SshPublicKey, sshFingerprint, sshKeyOf } from '../formats/ssh-public-key.ts';
 import { parseCertificate } from '../formats/x509.ts';
@@ -23,16 +24,6 @@ import { touchKrl } from '../store/ssh.ts';
 import type { Transaction } from '../store/store.ts';
 import { certificateBySerial } from './inventory.ts';
 import { hasWorker, type Session } from './session.ts';
-
-/** The reasons that can apply to a certificate that is not a CA's. A hold is left out: revocation here is final. */
-export const leafReasons = [
-  'unspecified',
-  'keyCompromise',
-  'affiliationChanged',
-  'superseded',
-  'cessationOfOperation',
-  'privilegeWithdrawn',
-] as const satisfies RevocationReason[];
 
 export interface Revocation {
   reason: (typeof leafReasons)[number];

@@ -1,5 +1,7 @@
 // What the API says about the CA. Any string here may have been written by a requester, and is only ever text.
+
 import * as z from 'zod';
+import { leafReasons } from '../../formats/revocation-reasons.ts';
 import { time } from './route.ts';
 
 const strings = z.array(z.string());
@@ -8,14 +10,7 @@ const maybe = z.string().nullable();
 export const protocols = ['acme', 'cmp', 'ssh', 'operator', 'service'] as const;
 export const certificateStatuses = ['valid', 'revoked', 'expired'] as const;
 export const credentialKinds = ['eab', 'cmp', 'token'] as const;
-export const revocationReasons = [
-  'unspecified',
-  'keyCompromise',
-  'affiliationChanged',
-  'superseded',
-  'cessationOfOperation',
-  'privilegeWithdrawn',
-] as const;
+export const revocationReasons = leafReasons;
 
 export const auditRecord = z.object({
   id: z.string(),

@@ -1,5 +1,5 @@
+import { leafReasons } from '../../formats/revocation-reasons.ts';
 import { parseCertificate } from '../../formats/x509.ts';
-import { leafReasons } from '../../operations/revoke.ts';
 import { choiceOption } from '../options.ts';
 import { printRecord } from '../output.ts';
 import { type CmpOptions, certificatesIn, withCmpClient } from './cmp-connection.ts';
