@@ -27,6 +27,32 @@ export const DN = 'CN=pump\\, 7+serialNumber=42,OU=B\\C3\\BCro,O=Example,DC=test
 export const INI =
   '# BLESS\n[Bless Options]\nuser = a\nuser = b\nlogging_level: INFO\n\n[Bless CA]\nkey = one\n  two\n';
 
+export const BLESS = `[Bless Options]
+certificate_validity_after_seconds = 120
+certificate_extensions = permit-pty,permit-user-rc
+remote_usernames_blacklist = \\Aroot\\Z
+[Bless CA]
+us-east-1_password = c2VjcmV0
+ca_private_key_file = ca.pem
+[KMS Auth]
+use_kmsauth = false
+`;
+export const GOBLESS = `[CA]
+signer_type = kms
+kms_key_id = alias/ssh
+max_ttl = 3600
+rsa_min_key_bits = 3072
+[Principal]
+allowed = alice,bob
+enforce_iam_binding = false
+expected_account_id = 111122223333
+`;
+const identity = { userArn: 'arn:aws:iam::111122223333:user/alice', sourceIp: '10.0.0.1' };
+export const gatewayEvents = [
+  { httpMethod: 'POST', body: 'e30=', isBase64Encoded: true, requestContext: { identity } },
+  { version: '2.0', body: '{}', requestContext: { http: { method: 'POST' }, authorizer: { iam: identity } } },
+];
+
 export const leaf = certify(leafContent());
 export const rsaCa = certify(
   caContent({
@@ -37,7 +63,13 @@ export const rsaCa = certify(
 );
 export const certificates = [leaf, rsaCa];
 export const csrs = [key, keyPair('rsa').privateKey].map((each) => createCsr(each, names, subject));
-export const privateKeys = (['pkcs8', 'sec1'] as const).map((type) => key.export({ type, format: 'der' }));
+export const privateKeys = [
+  ...(['pkcs8', 'sec1'] as const).map((type) => key.export({ type, format: 'der' })),
+  ...(['pkcs8', 'sec1'] as const).map((type) =>
+    Buffer.from(key.export({ type, format: 'pem', cipher: 'aes-256-cbc', passphrase: 'secret' })),
+  ),
+  key.export({ type: 'pkcs8', format: 'der', cipher: 'aes-256-cbc', passphrase: 'secret' }),
+];
 
 const entries = [0, 1].map((reason) => encodeCrlEntry({ serial, revokedAt: NOW, reason }));
 export const crl = signed(
@@ -157,8 +189,8 @@ export const sshRequests = (line: string) => [
   { public_key_to_sign: line, hostnames: 'a.test,b.test' },
 ];
 
-/** OpenSSH's PROTOCOL.key, unencrypted. */
-export const sshPrivateKeys = (['ed25519', 'p256', 'rsa'] as const).map((type) => {
+/** OpenSSH's PROTOCOL.key. Where it names a cipher, it is good only as far as its passphrase. */
+function sshPrivateKey(type: 'ed25519' | 'p256' | 'rsa', cipher = 'none'): Buffer {
   const { name, blob } = sshKeyOf(keyPair(type).publicKey);
   const members = keyPair(type).privateKey.export({ format: 'jwk' });
   const member = (id: string) => Buffer.from(String(members[id]), 'base64url');
@@ -166,9 +198,17 @@ export const sshPrivateKeys = (['ed25519', 'p256', 'rsa'] as const).map((type) =
   if (type === 'ed25519') section.raw(blob).string(Buffer.concat([member('d'), member('x')]));
   else if (type === 'p256') section.raw(blob).mpint(member('d'));
   else ['n', 'e', 'd', 'qi', 'p', 'q'].reduce((writer, id) => writer.mpint(member(id)), section.string(name));
-  const file = new SshWriter().raw(Buffer.from('openssh-key-v1\0')).string('none').string('none').string('');
+  const file = new SshWriter().raw(Buffer.from('openssh-key-v1\0')).string(cipher);
+  if (cipher === 'none') file.string('none').string('');
+  else file.string('bcrypt').string(new SshWriter().string('salt').uint32(16).finish());
   return file.uint32(1).string(blob).string(section.string('comment').finish()).finish();
-});
+}
+export const sshPrivateKeys = [
+  sshPrivateKey('ed25519'),
+  sshPrivateKey('p256'),
+  sshPrivateKey('rsa'),
+  sshPrivateKey('ed25519', 'aes256-ctr'),
+];
 
 /** RFC 8945 §4.2 and §4.3.3: the server's yes, under the key "k", at 256 s. */
 export const dnsUpdate = (() => {

@@ -3,7 +3,7 @@ import { runInNewContext } from 'node:vm';
 import { expect, test } from 'vitest';
 import { KeywardError } from '../../src/errors.ts';
 import { mutate, pick, seededRandom } from './mutate.ts';
-import { parsers } from './parsers.ts';
+import type { Parser } from './parser.ts';
 
 const MUTATIONS = Number(process.env.MUTATIONS ?? 2000);
 const SEED = Number(process.env.MUTATION_SEED ?? 5280);
@@ -12,14 +12,32 @@ const BATCH = 1000;
 const HANG_MS = 300_000;
 
 // Most of the time would otherwise go on the stacks of refusals.
-Error.stackTraceLimit = 2;
+const STACK_FRAMES = Error.stackTraceLimit;
+Error.stackTraceLimit = 0;
 
-test.for(parsers)(`$name survives ${MUTATIONS} mutations`, { timeout: 0 }, async (parser) => {
+export function testMutations(parsers: Parser[]): void {
+  for (const parser of parsers) {
+    const mutations = Math.ceil(MUTATIONS / (parser.oneIn ?? 1));
+    test(`${parser.name} survives ${mutations} mutations`, { timeout: 0 }, () => feed(parser, mutations));
+  }
+}
+
+async function feed(parser: Parser, mutations: number): Promise<void> {
   const { fixtures, parse, isRefusal = (error) => error instanceof KeywardError } = parser;
   for (const fixture of fixtures) parse(fixture);
   const random = seededRandom(SEED);
   let input: Buffer = Buffer.alloc(0);
   let refused = 0;
+
+  function withStack(error: unknown): unknown {
+    Error.stackTraceLimit = STACK_FRAMES;
+    try {
+      parse(input);
+    } catch (again) {
+      return again;
+    }
+    return error;
+  }
 
   function batch(size: number): void {
     for (let count = 0; count < size; count++) {
@@ -27,13 +45,13 @@ test.for(parsers)(`$name survives ${MUTATIONS} mutations`, { timeout: 0 }, async
       try {
         parse(input);
       } catch (error) {
-        if (!isRefusal(error)) throw error;
+        if (!isRefusal(error)) throw withStack(error);
         refused++;
       }
     }
   }
 
-  for (let left = MUTATIONS; left > 0; left -= BATCH) {
+  for (let left = mutations; left > 0; left -= BATCH) {
     try {
       runInNewContext('batch(size)', { batch, size: Math.min(left, BATCH) }, { timeout: HANG_MS });
     } catch (cause) {
@@ -43,4 +61,4 @@ test.for(parsers)(`$name survives ${MUTATIONS} mutations`, { timeout: 0 }, async
     await new Promise(setImmediate);
   }
   expect(refused).toBeGreaterThan(0);
-});
+}
