@@ -1,14 +1,12 @@
 // The fallback for a CA key that is not in KMS: an encrypted file, whose password KMS decrypts.
-import type { KeyObject } from 'node:crypto';
 import { resolve } from 'node:path';
 import { inflateSync } from 'node:zlib';
 import { DecryptCommand, KMSClient } from '@aws-sdk/client-kms';
 import type { SshSettings } from '../config/ssh-schema.ts';
 import { KeywardError } from '../errors.ts';
 import { readInput } from '../files.ts';
-import { publicKeyOf } from '../formats/keys.ts';
 import { readPrivateKey } from '../formats/private-key.ts';
-import { algorithmsFor, signWith } from '../formats/signature.ts';
+import { memorySigner } from '../signers/memory.ts';
 import type { Signer } from '../signers/signer.ts';
 import { clientOptions, failureName } from './client.ts';
 
@@ -20,14 +18,8 @@ export async function openPemSigner(pem: SshSettings['pem'], home: string, regio
   if (opensWithoutPassword(bytes)) {
     throw new KeywardError('key_invalid', `${SOURCE} is not encrypted; encrypt it with \`ssh-keygen -p -m PKCS8\``);
   }
-  const key: KeyObject = readPrivateKey(bytes, SOURCE, await decryptPassword(pem.encrypted_password ?? '', region));
-  const publicKey = publicKeyOf(key);
-  return {
-    publicKey,
-    algorithms: async () => algorithmsFor(publicKey.type),
-    sign: async (algorithm, data) => signWith(key, algorithm, data),
-    close: async () => {},
-  };
+  const password = await decryptPassword(pem.encrypted_password ?? '', region);
+  return memorySigner(readPrivateKey(bytes, SOURCE, password), SOURCE);
 }
 
 function readKeyFile({ key_file, key_base64 = '', compression }: SshSettings['pem'], home: string): Buffer {

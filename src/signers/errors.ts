@@ -38,6 +38,10 @@ export function invalidUri(fault: string): SignerError {
   return new SignerError('key_uri_invalid', `the key URI is not valid: ${fault}`);
 }
 
+export function signerClosed(name: string): SignerError {
+  return new SignerError('signer_closed', `the signer for ${name} is closed`);
+}
+
 export function unsupportedAlgorithm(algorithm: SignatureAlgorithm, allowed: SignatureAlgorithm[]): SignerError {
   const message = `the key cannot sign with ${algorithm}; it allows ${allowed.join(', ')}`;
   return new SignerError('signer_algorithm_unsupported', message);

@@ -1,9 +1,9 @@
 import { resolve } from 'node:path';
 import { createOnce, readInput, SECRET } from '../files.ts';
-import { generateKey, type KeyType, publicKeyOf } from '../formats/keys.ts';
+import { generateKey, type KeyType } from '../formats/keys.ts';
 import { privateKeyPem, readPrivateKey } from '../formats/private-key.ts';
-import { algorithmsFor, signWith } from '../formats/signature.ts';
-import { invalidUri, SignerError, unsupportedAlgorithm } from './errors.ts';
+import { invalidUri } from './errors.ts';
+import { memorySigner } from './memory.ts';
 import { readSecretFrom } from './secret.ts';
 import type { Signer } from './signer.ts';
 import { readAttributes } from './uri.ts';
@@ -24,23 +24,7 @@ export function openFileSigner(location: string, home: string, create?: KeyType)
   const path = resolve(home, name);
   const passphrase = readPassphrase(query, home);
   if (create) createKeyFile(path, create, passphrase);
-
-  const key = readPrivateKey(readInput(path, 'the CA key'), path, passphrase);
-  const publicKey = publicKeyOf(key);
-  const algorithms = algorithmsFor(publicKey.type);
-  let closed = false;
-  return {
-    publicKey,
-    algorithms: async () => algorithms,
-    async sign(algorithm, data) {
-      if (closed) throw new SignerError('signer_closed', `the signer for ${path} is closed`);
-      if (!algorithms.includes(algorithm)) throw unsupportedAlgorithm(algorithm, algorithms);
-      return signWith(key, algorithm, data);
-    },
-    async close() {
-      closed = true;
-    },
-  };
+  return memorySigner(readPrivateKey(readInput(path, 'the CA key'), path, passphrase), path);
 }
 
 function readPassphrase(query: string, home: string): string | undefined {

@@ -2,7 +2,7 @@
 // and none of its signatures is used unverified.
 import type { PublicKey } from '../formats/keys.ts';
 import { type SignatureAlgorithm, verifySignature } from '../formats/signature.ts';
-import { isTransient, SignerError, unsupportedAlgorithm } from './errors.ts';
+import { isTransient, SignerError, signerClosed, unsupportedAlgorithm } from './errors.ts';
 import type { Algorithms, Signer } from './signer.ts';
 
 /** One life of a token session, a KMS client or a plugin process. */
@@ -49,7 +49,7 @@ export function outsideSigner(key: OutsideKey, publicKey: PublicKey, first?: Con
 
   /** Callers that arrive together share one attempt, and so one login. */
   async function connection(): Promise<Connection> {
-    if (closed) throw new SignerError('signer_closed', `the signer for ${key.name} is closed`);
+    if (closed) throw signerClosed(key.name);
     if (current && !current.isLost()) return current;
     connecting ??= reconnect().finally(() => {
       connecting = undefined;

@@ -1,8 +1,6 @@
-import type { KeyObject } from 'node:crypto';
 import { parse } from 'smol-toml';
 import { type SshSettings, sshSchema } from '../../src/config/ssh-schema.ts';
-import { generateKey, type KeyType, publicKeyOf } from '../../src/formats/keys.ts';
-import { algorithmsFor, signWith } from '../../src/formats/signature.ts';
+import { generateKey, type KeyType } from '../../src/formats/keys.ts';
 import { parseSshPublicKey, type SshPublicKey, sshKeyOf } from '../../src/formats/ssh-public-key.ts';
 import type { SshRequest } from '../../src/formats/ssh-request.ts';
 import { SshWriter } from '../../src/formats/ssh-wire.ts';
@@ -10,23 +8,15 @@ import { createSshIssuer, type SshIssued } from '../../src/issuers/ssh.ts';
 import { parsePattern } from '../../src/policy/patterns.ts';
 import type { SshCaller } from '../../src/policy/ssh/caller.ts';
 import { decideSsh, type SshGrant } from '../../src/policy/ssh/decide.ts';
+import { memorySigner } from '../../src/signers/memory.ts';
 import type { Signer } from '../../src/signers/signer.ts';
 
 export const NOW = Date.UTC(2030, 0, 1);
 export const ACCOUNT = '111122223333';
 export const plainTypes = ['ed25519', 'p256', 'p384', 'p521', 'rsa'] as const;
 
-export function signerOf(key: KeyObject): Signer {
-  const publicKey = publicKeyOf(key);
-  return {
-    publicKey,
-    algorithms: async () => algorithmsFor(publicKey.type),
-    sign: async (algorithm, data) => signWith(key, algorithm, data),
-    close: async () => {},
-  };
-}
-
-export const newSigner = (type: KeyType = 'ed25519') => signerOf(generateKey(type));
+export const signerOf = memorySigner;
+export const newSigner = (type: KeyType = 'ed25519') => memorySigner(generateKey(type));
 export const newKey = (type: KeyType = 'ed25519') => sshKeyOf(newSigner(type).publicKey);
 
 /** The public key of a FIDO token, which needs no token. */

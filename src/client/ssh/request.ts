@@ -4,14 +4,12 @@ import * as z from 'zod';
 import { codeOf, KeywardError } from '../../errors.ts';
 import { formatDuration, SECOND } from '../../formats/duration.ts';
 import { parseJson } from '../../formats/json.ts';
-import { publicKeyOf } from '../../formats/keys.ts';
-import { algorithmsFor, signWith } from '../../formats/signature.ts';
 import type { SshCertificate } from '../../formats/ssh-certificate.ts';
 import { createHostProof } from '../../formats/ssh-proof.ts';
 import { readSshReply } from '../../formats/ssh-reply.ts';
-import type { SshSigningKey } from '../../formats/ssh-signature.ts';
 import { printable } from '../../formats/text.ts';
 import { HTTP_FAILED, type HttpResponse } from '../../network/http-client.ts';
+import { memorySigner } from '../../signers/memory.ts';
 import type { Remote } from '../remotes.ts';
 import { openTransport, type Transport } from '../transport.ts';
 import { type KeyFiles, readCertificateFile, readKeyFile } from './key-files.ts';
@@ -50,13 +48,7 @@ export async function requestCertificate(remote: Remote, wish: Wish, options: Re
 }
 
 function prove(files: KeyFiles, { url }: Remote, body: string): Promise<string> {
-  const [certificate, key] = [readCertificateFile(files), readKeyFile(files)];
-  const publicKey = publicKeyOf(key);
-  const signer: SshSigningKey = {
-    publicKey,
-    algorithms: async () => algorithmsFor(publicKey.type),
-    sign: async (algorithm, data) => signWith(key, algorithm, data),
-  };
+  const [certificate, signer] = [readCertificateFile(files), memorySigner(readKeyFile(files))];
   return createHostProof(signer, certificate, { audience: new URL(url).origin, body, now: Date.now() });
 }
 
