@@ -50,11 +50,7 @@ export function runScript(script: Script, input: object, signal?: AbortSignal): 
 
     function fail(what: string, exitCode?: number): void {
       release();
-      try {
-        if (child.pid !== undefined) process.kill(-child.pid, 'SIGKILL');
-      } catch {
-        // The group has already gone.
-      }
+      if (child.pid !== undefined) killGroup(child.pid);
       const said = errors.trim() === '' ? '' : `: ${printable(errors.trim().replaceAll('\n', ' '))}`;
       reject(new ScriptError(`${program} ${what}${said}`, exitCode));
     }
@@ -76,4 +72,13 @@ export function runScript(script: Script, input: object, signal?: AbortSignal): 
     // A script may decide without reading its input.
     child.stdin.on('error', () => {}).end(`${JSON.stringify(input)}\n`);
   });
+}
+
+/** `leader` was spawned detached. */
+export function killGroup(leader: number): void {
+  try {
+    process.kill(-leader, 'SIGKILL');
+  } catch {
+    // The group has already gone.
+  }
 }

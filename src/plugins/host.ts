@@ -80,7 +80,7 @@ export async function startPlugin(path: string, options: PluginOptions = {}): Pr
 }
 
 function converse(path: string, { params = {}, passEnv, cwd, signal, exitTimeoutMs = EXIT_TIMEOUT_MS }: PluginOptions) {
-  const child = launch(path, [], { ...environmentFor(params, passEnv), cwd });
+  const child = launch(path, [], { ...environmentFor(params, passEnv), cwd, interactive: true });
   const read = messageReader();
   /** Why we ended the process, if we did. The first reason stands. */
   let reason: Parameters<typeof child.failure> | undefined;

@@ -1,10 +1,12 @@
 // A plugin's process, which never outlives its host.
-import { type ChildProcess, type SpawnOptionsWithoutStdio, spawn } from 'node:child_process';
+import { type SpawnOptionsWithoutStdio, spawn } from 'node:child_process';
+import { closeSync, openSync } from 'node:fs';
 import type { Readable, Writable } from 'node:stream';
 import { codeOf } from '../errors.ts';
 import { printable } from '../formats/text.ts';
 import { redact } from './environment.ts';
 import { PluginError, type PluginErrorCode } from './errors.ts';
+import { watch } from './watchdog.ts';
 
 export const REPLY_TIMEOUT_MS = 10_000;
 const KEPT_STDERR = 64 * 1024;
@@ -19,6 +21,8 @@ export interface Launch {
   env: NodeJS.ProcessEnv;
   secrets: string[];
   cwd?: string;
+  /** It may ask for a PIN on our terminal. */
+  interactive?: boolean;
 }
 
 export interface PluginProcess {
@@ -31,8 +35,10 @@ export interface PluginProcess {
   failure(code: PluginErrorCode, what: string, reply?: string): PluginError;
 }
 
-export function launch(path: string, args: string[], { env, secrets, cwd }: Launch): PluginProcess {
-  const child = start(path, args, { env, cwd });
+export function launch(path: string, args: string[], { env, secrets, cwd, interactive }: Launch): PluginProcess {
+  // Node gives a child a process group only along with a session of its own, which has no terminal.
+  const detached = process.platform !== 'win32' && !(interactive && hasTerminal());
+  const child = start(path, args, { env, cwd, detached });
   let stderr = '';
 
   function failure(code: PluginErrorCode, what: string, reply = ''): PluginError {
@@ -62,11 +68,19 @@ export function launch(path: string, args: string[], { env, secrets, cwd }: Laun
   });
   // A write fails when the plugin has gone, which `ended` reports better.
   child.stdin.on('error', () => {});
-  killWithHost(child);
-  return { stdin: child.stdin, stdout: child.stdout, ended, kill: () => void child.kill('SIGKILL'), failure };
+  return { stdin: child.stdin, stdout: child.stdout, ended, kill: watch(child, { detached }), failure };
 }
 
-/** Not detached, so that the plugin can ask for a PIN on our terminal. Node throws some faults and emits others. */
+function hasTerminal(): boolean {
+  try {
+    closeSync(openSync('/dev/tty', 'r'));
+    return true;
+  } catch {
+    return false;
+  }
+}
+
+/** Node throws some faults and emits others. */
 function start(path: string, args: string[], options: SpawnOptionsWithoutStdio) {
   try {
     // JavaScript runs on our own Node, which need not be on PATH.
@@ -79,21 +93,4 @@ function start(path: string, args: string[], options: SpawnOptionsWithoutStdio) 
 function cannotStart(path: string, error: unknown): PluginError {
   const advice = 'check the file, and the interpreter on its first line';
   return new PluginError('plugin_cannot_start', `the plugin ${path} cannot be started (${codeOf(error)}); ${advice}`);
-}
-
-/**
- * None of our code runs after SIGKILL or `worker.terminate()`, and a hung plugin ignores the end of its input. But our
- * pipes close, so a shell that waits on one does the killing. On Windows, Node's job object does the same.
- */
-function killWithHost(child: ChildProcess): void {
-  if (child.pid === undefined || process.platform === 'win32') return;
-  const watchdog = spawn('/bin/sh', ['-c', 'read -r dismissed || kill -KILL "$0"', String(child.pid)], {
-    stdio: ['pipe', 'ignore', 'ignore'],
-    env: {},
-    // Out of reach of the Ctrl-C that ends the host.
-    detached: true,
-  });
-  // An image with no shell still runs plugins, which then rely on the end of their input.
-  watchdog.on('error', () => {}).stdin.on('error', () => {});
-  child.on('exit', () => watchdog.stdin.end('\n'));
 }

@@ -1,4 +1,6 @@
+import { spawn } from 'node:child_process';
 import { randomUUID } from 'node:crypto';
+import { once } from 'node:events';
 import { existsSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { Worker } from 'node:worker_threads';
@@ -9,7 +11,7 @@ import { encodeMessage, messageReader } from '../../src/plugins/wire.ts';
 import { keyPair, seeded } from '../formats/fixtures.ts';
 import { faultOf, scratchFolder } from '../signers/contract.ts';
 import { startProgram } from '../support/peers.ts';
-import { bundle, installPlugin, isRunning, type PluginFault, type TestPlugin } from '../support/plugin.ts';
+import { bundle, installPlugin, isRunning, type PluginFault, type TestPlugin, wrap } from '../support/plugin.ts';
 
 const home = scratchFolder();
 const request = { digest: Buffer.alloc(32), hash: 'sha256' } as const;
@@ -103,16 +105,43 @@ test('a plugin that will not exit is killed', async () => {
   expect(plugin.starts().map(isRunning)).toEqual([false]);
 });
 
-test.each(['process', 'worker thread'])('a hung plugin ends with the %s that hosts it', async (kind) => {
-  const plugin = install('sign:hang');
-  const script = join(plugin.state, 'host.cjs');
-  const call = `startPlugin(${JSON.stringify(plugin.path)}, ${JSON.stringify({ params: plugin.params })})`;
+/** A script that hosts the plugin, and asks it for a signature. */
+function hostScript({ path, params, state }: TestPlugin): string {
+  const script = join(state, 'host.cjs');
+  const call = `startPlugin(${JSON.stringify(path)}, ${JSON.stringify({ params })})`;
   const host = bundle(new URL('../../src/plugins/host.ts', import.meta.url));
   writeFileSync(script, `${host}\n${call}.then((plugin) => plugin.sign({ digest: Buffer.of(1) }));`);
-  const running = kind === 'process' ? startProgram(process.execPath, [script]) : new Worker(script);
+  return script;
+}
+
+test.each(['process', 'worker thread'])(
+  'a hung plugin and its children end with the %s that hosts it',
+  async (kind) => {
+    const plugin = wrap(install('sign:hang'));
+    const script = hostScript(plugin);
+    const running = kind === 'process' ? startProgram(process.execPath, [script]) : new Worker(script);
+    await untilFaulted(plugin);
+    expect(plugin.starts().map(isRunning)).toEqual([true, true]);
+    await (running instanceof Worker ? running.terminate() : running.stop('SIGKILL'));
+    await until(() => !plugin.starts().some(isRunning));
+  },
+);
+
+test("a plugin's children are killed with it", async () => {
+  const plugin = wrap(install('sign:hang'));
+  const controller = new AbortController();
+  const fault = faultOf(startAndSign(plugin, controller.signal));
   await untilFaulted(plugin);
-  expect(plugin.starts().map(isRunning)).toEqual([true]);
-  await (running instanceof Worker ? running.terminate() : running.stop('SIGKILL'));
+  expect(plugin.starts().map(isRunning)).toEqual([true, true]);
+  controller.abort();
+  expect(await fault).toMatch(/plugin_cancelled/);
+  await until(() => !plugin.starts().some(isRunning));
+});
+
+test('with no terminal, what a plugin leaves behind when it exits is killed', async () => {
+  const plugin = wrap(install('sign:die'));
+  await once(spawn(process.execPath, [hostScript(plugin)], { detached: true, stdio: 'ignore' }), 'exit');
+  expect(plugin.starts()).toHaveLength(2);
   await until(() => !plugin.starts().some(isRunning));
 });
 

@@ -50,6 +50,14 @@ export function installPlugin(path: string, key: KeyObject, certificate = selfSi
   };
 }
 
+/** Puts a shell script in front, which starts a helper and then the plugin as its children. Both count as starts. */
+export function wrap(plugin: TestPlugin): TestPlugin {
+  const path = `${plugin.path}.sh`;
+  const helper = `if [ $# = 0 ]; then nohup sleep 120 >/dev/null 2>&1 & echo $! >>'${plugin.state}/starts'; fi`;
+  writeFileSync(path, `#!/bin/sh\n${helper}\n'${plugin.path}' "$@"\nexit\n`, { mode: 0o755 });
+  return { ...plugin, path, uri: plugin.uri.replace('?', '.sh?') };
+}
+
 /** A process that has ended but that nobody has waited for is not running. */
 export function isRunning(pid: number): boolean {
   try {

@@ -2,10 +2,10 @@
 import { once } from 'node:events';
 import { MessageChannel, receiveMessageOnPort, Worker } from 'node:worker_threads';
 import { type PublicKey, parsePublicKey } from '../../formats/keys.ts';
+import { builtFile } from '../../plugins/built-file.ts';
 import { cancelled, PluginError } from '../../plugins/errors.ts';
 import type { PluginOptions } from '../../plugins/host.ts';
 import { REPLY_TIMEOUT_MS } from '../../plugins/process.ts';
-import { builtFile } from './built-file.ts';
 import type { Answer, Assignment, Order, Scheme, Started } from './messages.ts';
 
 /** The thread times the plugin out itself. This is for it to kill the plugin and say so. */
