@@ -17,7 +17,11 @@ export function searchPath(): string[] {
 
 /** `pass-env` is ours, and not the plugin's: it lists more variables for the plugin to see. */
 export function splitPassEnv({ 'pass-env': variables = '', ...params }: Record<string, string>) {
-  return { params, passEnv: variables.split(',').flatMap((name) => name.trim() || []) };
+  return { params, passEnv: variablesIn(variables) };
+}
+
+export function variablesIn(list: string): string[] {
+  return list.split(',').flatMap((name) => name.trim() || []);
 }
 
 /** A parameter such as `pin_env` names a variable, which is then passed on, as are those in `passEnv`. */

@@ -2,22 +2,29 @@ import { KeywardError } from '../errors.ts';
 import type { SignatureAlgorithm } from '../formats/signature.ts';
 import { PluginError } from '../plugins/errors.ts';
 
-export type SignerErrorCode =
-  | 'key_uri_invalid'
-  | 'signer_algorithm_unsupported'
-  | 'signer_closed'
-  | 'signer_denied'
-  | 'signer_key_ambiguous'
-  | 'signer_key_mismatch'
-  | 'signer_key_missing'
-  | 'signer_key_unusable'
-  | 'signer_message_too_long'
-  | 'signer_not_installed'
-  | 'signer_pin_locked'
-  | 'signer_pin_wrong'
-  | 'signer_secret_missing'
-  | 'signer_signature_invalid'
-  | 'signer_unavailable';
+const CODES = [
+  'key_uri_invalid',
+  'signer_algorithm_unsupported',
+  'signer_closed',
+  'signer_denied',
+  'signer_key_ambiguous',
+  'signer_key_mismatch',
+  'signer_key_missing',
+  'signer_key_unusable',
+  'signer_message_too_long',
+  'signer_not_installed',
+  'signer_pin_locked',
+  'signer_pin_wrong',
+  'signer_secret_missing',
+  'signer_signature_invalid',
+  'signer_unavailable',
+] as const;
+
+type SignerErrorCode = (typeof CODES)[number];
+
+export function isSignerCode(code: string): code is SignerErrorCode {
+  return CODES.some((known) => known === code);
+}
 
 export class SignerError extends KeywardError {
   declare readonly code: SignerErrorCode;

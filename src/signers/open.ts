@@ -1,7 +1,7 @@
-import { codeOf } from '../errors.ts';
 import type { KeyType, PublicKey } from '../formats/keys.ts';
-import { invalidUri, isTransient, SignerError } from './errors.ts';
+import { invalidUri, isTransient } from './errors.ts';
 import { openFileSigner } from './file.ts';
+import { needing } from './optional.ts';
 import { keyMismatch, type OutsideKey, outsideSigner } from './outside.ts';
 import type { Signer } from './signer.ts';
 import { splitOnce } from './uri.ts';
@@ -56,8 +56,7 @@ async function locate(scheme: string, location: string, { home, create }: Signer
   switch (scheme) {
     case 'pkcs11': {
       const { parsePkcs11Uri } = await import('./pkcs11/uri.ts');
-      const address = parsePkcs11Uri(location, home);
-      return (await needing('pkcs11js', import('./pkcs11/key.ts'))).tokenKey(address, create);
+      return (await import('./pkcs11/isolated.ts')).isolatedKey(parsePkcs11Uri(location, home), create);
     }
     case 'awskms':
       return (await needing('@aws-sdk/client-kms', import('../aws/kms.ts'))).kmsKey(location);
@@ -65,18 +64,5 @@ async function locate(scheme: string, location: string, { home, create }: Signer
       return (await needing('cborg', import('./plugin.ts'))).pluginKey(location, home);
     default:
       throw invalidUri('it must start with file:, pkcs11:, awskms: or plugin:');
-  }
-}
-
-/** The last two codes are those of a native package that was never built, or was built for another machine. */
-const NOT_INSTALLED = ['ERR_MODULE_NOT_FOUND', 'MODULE_NOT_FOUND', 'ERR_DLOPEN_FAILED'];
-
-async function needing<T>(dependency: string, loading: Promise<T>): Promise<T> {
-  try {
-    return await loading;
-  } catch (error) {
-    if (!NOT_INSTALLED.includes(codeOf(error) ?? '')) throw error;
-    const message = `this key needs the package ${dependency}, which is missing or not built; install it beside Keyward`;
-    throw new SignerError('signer_not_installed', message);
   }
 }

@@ -16,11 +16,11 @@ export interface Connection {
   close(): Promise<void>;
 }
 
-export interface OutsideKey<C extends Connection = Connection> {
+export interface OutsideKey {
   /** Stands in errors, as in `the KMS key arn:…`. */
   name: string;
   maxMessageBytes?(publicKey: PublicKey): number | undefined;
-  connect(): Promise<C>;
+  connect(): Promise<Connection>;
 }
 
 export function keyMismatch(name: string): SignerError {

@@ -3,12 +3,11 @@ import { algorithmsFor } from '../formats/signature.ts';
 import { quote } from '../formats/text.ts';
 import { findPlugin } from '../plugins/discovery.ts';
 import { environmentFor, splitPassEnv } from '../plugins/environment.ts';
-import { PluginError } from '../plugins/errors.ts';
 import { startPlugin } from '../plugins/host.ts';
 import { digestOf, hashOf } from './digest.ts';
 import { invalidUri } from './errors.ts';
 import type { Connection, OutsideKey } from './outside.ts';
-import { rememberRefusal, throwIfRefusedBefore } from './refused-pins.ts';
+import { guardPin } from './refused-pins.ts';
 import { percentDecode, readAttributes, splitOnce } from './uri.ts';
 
 /** `location` is what follows `plugin:`. */
@@ -21,13 +20,8 @@ export function pluginKey(location: string, home: string): OutsideKey {
 
   async function connect(): Promise<Connection> {
     const { path } = await findPlugin(name, { folder: join(home, 'plugins'), base: home });
-    const attempt = [path, params, environmentFor(params, passEnv).env];
-    throwIfRefusedBefore(attempt);
-    const noteRefusal = (error: unknown): never => {
-      if (error instanceof PluginError && error.code === 'plugin_pin_wrong') rememberRefusal(attempt, error);
-      throw error;
-    };
-    const plugin = await startPlugin(path, { params, passEnv, cwd: home }).catch(noteRefusal);
+    const { logIn, noteRefusal } = guardPin([path, params, environmentFor(params, passEnv).env]);
+    const plugin = await logIn(() => startPlugin(path, { params, passEnv, cwd: home }));
     return {
       publicKey: plugin.publicKey,
       // The protocol has no way to ask.

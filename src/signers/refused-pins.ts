@@ -1,19 +1,36 @@
 // A few wrong PINs lock a token, and every job retry and reload would offer one more. So the memory of a refusal
 // belongs to the process, as the token's counter outlives any one signer.
 import { hash } from 'node:crypto';
+import { codeOf } from '../errors.ts';
 
-const refusals = new Map<string, Error>();
+const WRONG_PIN = ['signer_pin_wrong', 'plugin_pin_wrong'];
+const refusals = new Map<string, unknown>();
+const turns = new Map<string, Promise<unknown>>();
+
+export interface PinGuard {
+  /** Fails at once if the PIN was refused before. Logins take turns, so that two at once spend only one try. */
+  logIn<T>(offer: () => Promise<T>): Promise<T>;
+  /** Throws `error`, and remembers it if it is a refusal. */
+  noteRefusal(error: unknown): never;
+}
 
 /** `attempt` is whatever would have to change for another try to make sense: the token and the PIN, say. */
-export function rememberRefusal(attempt: unknown, refusal: Error): void {
-  refusals.set(fingerprint(attempt), refusal);
-}
-
-export function throwIfRefusedBefore(attempt: unknown): void {
-  const refusal = refusals.get(fingerprint(attempt));
-  if (refusal) throw refusal;
-}
-
-function fingerprint(attempt: unknown): string {
-  return hash('sha256', JSON.stringify(attempt));
+export function guardPin(attempt: unknown): PinGuard {
+  const id = hash('sha256', JSON.stringify(attempt));
+  function noteRefusal(error: unknown): never {
+    if (WRONG_PIN.includes(codeOf(error) ?? '')) refusals.set(id, error);
+    throw error;
+  }
+  return {
+    noteRefusal,
+    logIn(offer) {
+      const login = Promise.resolve(turns.get(id)).then(() => {
+        if (refusals.has(id)) throw refusals.get(id);
+        return offer().catch(noteRefusal);
+      });
+      const ignore = () => {};
+      turns.set(id, login.then(ignore, ignore));
+      return login;
+    },
+  };
 }

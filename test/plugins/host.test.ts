@@ -11,7 +11,7 @@ import { encodeMessage, messageReader } from '../../src/plugins/wire.ts';
 import { keyPair, seeded } from '../formats/fixtures.ts';
 import { faultOf, scratchFolder } from '../signers/contract.ts';
 import { startProgram } from '../support/peers.ts';
-import { bundle, installPlugin, isRunning, type PluginFault, type TestPlugin, wrap } from '../support/plugin.ts';
+import { bundle, installPlugin, isRunning, type PluginFault, type TestPlugin, until, wrap } from '../support/plugin.ts';
 
 const home = scratchFolder();
 const request = { digest: Buffer.alloc(32), hash: 'sha256' } as const;
@@ -21,17 +21,6 @@ function install(fault?: PluginFault): TestPlugin {
   const plugin = installPlugin(join(home, randomUUID()), keyPair('p256').privateKey);
   plugin.setFault(fault);
   return plugin;
-}
-
-/** Polls on an interval, which the tests leave real. */
-function until(condition: () => boolean): Promise<void> {
-  return new Promise((resolve) => {
-    const poll = setInterval(() => {
-      if (!condition()) return;
-      clearInterval(poll);
-      resolve();
-    }, 10);
-  });
 }
 
 const untilFaulted = ({ state }: TestPlugin) => until(() => existsSync(join(state, 'faulted')));

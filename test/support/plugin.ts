@@ -68,6 +68,17 @@ export function isRunning(pid: number): boolean {
   }
 }
 
+/** Polls on an interval, which tests that fake their time-outs leave real. */
+export function until(condition: () => boolean): Promise<void> {
+  return new Promise((resolve) => {
+    const poll = setInterval(() => {
+      if (!condition()) return;
+      clearInterval(poll);
+      resolve();
+    }, 10);
+  });
+}
+
 function selfSigned(key: KeyObject): Buffer {
   const publicKey = publicKeyOf(key);
   const [algorithm] = algorithmsFor(publicKey.type);

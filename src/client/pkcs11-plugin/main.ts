@@ -1,50 +1,8 @@
 #!/usr/bin/env node
-// `keyward-pkcs11`: the signer plugin for smart cards and HSMs. It also makes the CSR that gets a token its certificate.
-import manifest from '../../../package.json' with { type: 'json' };
-import { KeywardError, messageOf } from '../../errors.ts';
-import { encodeCsrInfo } from '../../formats/csr.ts';
-import { parseName } from '../../formats/names.ts';
-import { toPem } from '../../formats/pem.ts';
-import { encodeSigned } from '../../formats/signature.ts';
-import { type ServedKey, serveTlsSigner } from '../../plugins/serve.ts';
-import { algorithmOf, MANIFEST_FLAG } from '../../plugins/wire.ts';
-import { openToken } from './token.ts';
+// `keyward-pkcs11`, the one program that loads PKCS#11 libraries. It is the signer plugin for smart cards and HSMs,
+// it makes the CSR that gets a token its certificate, and a worker runs it to hold a CA key.
+import { HOLDER_FLAG } from '../../signers/pkcs11/messages.ts';
 
-const USAGE = `keyward-pkcs11 is a signer plugin, which \`--tls-signer pkcs11\` starts.
-To print a CSR for a key in a token, run: keyward-pkcs11 csr NAME... [PARAMETER=VALUE]...`;
-
-async function open(params: Record<string, string>): Promise<ServedKey> {
-  const { certificate, publicKey, signDigest, close } = await openToken(params);
-  if (!certificate) {
-    await close();
-    throw new KeywardError('signer_key_unusable', "the token has no certificate with the key's id; write one to it");
-  }
-  return {
-    certificate,
-    close,
-    sign: (request) => signDigest(algorithmOf(publicKey.type, request), Buffer.from(request.digest)),
-  };
-}
-
-async function printCsr(words: string[]): Promise<void> {
-  const names = words.filter((word) => !word.includes('=')).map(parseName);
-  if (names.length === 0) throw new KeywardError('option_invalid', USAGE);
-  const params = words.filter((word) => word.includes('=')).map((word) => word.split(/=(.*)/s, 2));
-  const { publicKey, algorithms, sign, close } = await openToken(Object.fromEntries(params));
-  const info = encodeCsrInfo(publicKey, names);
-  const signature = await sign(algorithms[0], info).finally(close);
-  process.stdout.write(toPem('CERTIFICATE REQUEST', encodeSigned(info, algorithms[0], signature)));
-}
-
-const [command, ...words] = process.argv.slice(2);
-if (command === MANIFEST_FLAG || (command === undefined && !process.stdin.isTTY)) {
-  const description = 'Signs with a key in a PKCS#11 token, such as a smart card or an HSM';
-  await serveTlsSigner({ name: 'pkcs11', version: manifest.version, description, open });
-} else if (command === '--help') {
-  process.stdout.write(`${USAGE}\n`);
-} else {
-  await printCsr(command === 'csr' ? words : []).catch((error) => {
-    process.stderr.write(`${messageOf(error)}\n`);
-    process.exitCode = 1;
-  });
-}
+const words = process.argv.slice(2);
+if (words[0] === HOLDER_FLAG) (await import('../../signers/pkcs11/holder.ts')).holdKey();
+else await (await import('./command.ts')).run(words);

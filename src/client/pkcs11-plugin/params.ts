@@ -2,7 +2,7 @@
 import { existsSync } from 'node:fs';
 import { KeywardError } from '../../errors.ts';
 import { quote } from '../../formats/text.ts';
-import type { TokenAddress } from '../../signers/pkcs11/uri.ts';
+import type { KeyAddress } from '../../signers/pkcs11/uri.ts';
 
 const KNOWN = [
   ...['module', 'path', 'token_label', 'label', 'token_serial', 'serial', 'slot'],
@@ -17,7 +17,7 @@ const OPENSC = [
 
 const invalid = (message: string) => new KeywardError('option_invalid', message);
 
-export function parseParams(params: Record<string, string>): { address: TokenAddress; mayAsk: boolean } {
+export function parseParams(params: Record<string, string>): { address: KeyAddress; pin?: string; mayAsk: boolean } {
   const unknown = Object.keys(params).find((name) => !KNOWN.includes(name));
   if (unknown !== undefined) throw invalid(`unknown parameter ${quote(unknown)}; use one of: ${KNOWN.join(', ')}`);
   const first = (...names: string[]) => names.map((name) => params[name]?.trim()).find(Boolean);
@@ -39,7 +39,6 @@ export function parseParams(params: Record<string, string>): { address: TokenAdd
     },
     label: first('key_label'),
     id: id ? Buffer.from(id, 'hex') : undefined,
-    pin: pin ? () => pin : undefined,
   };
-  return { address, mayAsk: logsIn && !pin };
+  return { address, pin: pin || undefined, mayAsk: logsIn && !pin };
 }

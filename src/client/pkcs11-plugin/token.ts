@@ -1,6 +1,7 @@
 import { codeOf, KeywardError, messageOf } from '../../errors.ts';
 import { quote } from '../../formats/text.ts';
-import type { TokenConnection } from '../../signers/pkcs11/key.ts';
+import { needing } from '../../signers/optional.ts';
+import type { FoundToken, TokenKey } from '../../signers/pkcs11/key.ts';
 import { askPin } from './ask-pin.ts';
 import { parseParams } from './params.ts';
 
@@ -15,20 +16,17 @@ const WORDING: [RegExp, string][] = [
 ];
 
 /** The PIN is asked for only once the token is found, and says that it wants one. */
-export async function openToken(params: Record<string, string>): Promise<TokenConnection> {
-  const { address, mayAsk } = parseParams(params);
-  const { tokenKey } = await import('../../signers/pkcs11/key.ts').catch((error) => {
-    throw new KeywardError('signer_not_installed', `install the optional npm package pkcs11js (${messageOf(error)})`);
-  });
-  return tokenKey(address)
-    .connect()
-    .catch(async (error) => {
-      if (!mayAsk || codeOf(error) !== 'signer_secret_missing') throw error;
-      const pin = await askPin(`PIN for ${address.token.token ? quote(address.token.token) : 'the token'}: `);
-      return tokenKey({ ...address, pin: () => pin }).connect();
-    })
-    .catch((error) => {
-      const message = WORDING.reduce((text, [theirs, ours]) => text.replace(theirs, ours), messageOf(error));
-      throw new KeywardError(codeOf(error) ?? 'signer_unavailable', message);
-    });
+export async function openToken(params: Record<string, string>): Promise<TokenKey & { close(): void }> {
+  const { address, pin, mayAsk } = parseParams(params);
+  let token: FoundToken | undefined;
+  try {
+    token = (await needing('pkcs11js', import('../../signers/pkcs11/key.ts'))).locateToken(address);
+    const prompt = `PIN for ${address.token.token ? quote(address.token.token) : 'the token'}: `;
+    const key = await token.openKey(mayAsk && token.needsPin ? await askPin(prompt) : pin);
+    return { ...key, close: token.close };
+  } catch (error) {
+    token?.close();
+    const message = WORDING.reduce((text, [theirs, ours]) => text.replace(theirs, ours), messageOf(error));
+    throw new KeywardError(codeOf(error) ?? 'signer_unavailable', message);
+  }
 }

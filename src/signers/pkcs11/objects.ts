@@ -9,7 +9,7 @@ import { encodeSpki, unsupportedKey } from '../../formats/spki.ts';
 import { parseCertificate } from '../../formats/x509.ts';
 import { invalidUri, SignerError } from '../errors.ts';
 import { returnCodeOf } from './return-codes.ts';
-import type { TokenAddress } from './uri.ts';
+import type { KeyAddress } from './uri.ts';
 
 /** PKCS#11 3.0, which pkcs11js has no name for. */
 const CKM_EC_EDWARDS_KEY_PAIR_GEN = 0x1055;
@@ -23,7 +23,7 @@ export interface Session {
   handle: Buffer;
 }
 
-type Identity = Pick<TokenAddress, 'label' | 'id'>;
+type Identity = Pick<KeyAddress, 'label' | 'id'>;
 
 function identifying({ label, id }: Identity): pkcs11.Template {
   return [

@@ -3,13 +3,13 @@ import { endianness } from 'node:os';
 import pkcs11 from 'pkcs11js';
 import { quote } from '../../formats/text.ts';
 import { SignerError } from '../errors.ts';
-import { rememberRefusal, throwIfRefusedBefore } from '../refused-pins.ts';
+import type { Session } from './objects.ts';
 import { returnCodeOf } from './return-codes.ts';
-import { TOKEN_ATTRIBUTES, type TokenAddress, type TokenDescription } from './uri.ts';
+import { type KeyAddress, TOKEN_ATTRIBUTES, type TokenDescription } from './uri.ts';
 
 export interface Token {
   slot: Buffer;
-  flags: number;
+  needsPin: boolean;
   description: TokenDescription;
 }
 
@@ -22,7 +22,7 @@ export function readLongs(bytes: Buffer): bigint[] {
   });
 }
 
-export function findToken(api: pkcs11.PKCS11, wanted: TokenAddress['token']): Token {
+export function findToken(api: pkcs11.PKCS11, wanted: KeyAddress['token']): Token {
   const present = api.C_GetSlotList(true).flatMap((slot) => describe(api, slot) ?? []);
   const matches = present.filter(({ description }) =>
     TOKEN_ATTRIBUTES.every((name) => wanted[name] === undefined || wanted[name] === description[name]),
@@ -52,42 +52,35 @@ function describe(api: pkcs11.PKCS11, slot: Buffer): Token | undefined {
       'library-description': text(library.libraryDescription),
       'library-version': `${library.libraryVersion.major}.${library.libraryVersion.minor}`,
     };
-    return token.flags & pkcs11.CKF_TOKEN_INITIALIZED ? { slot, flags: token.flags, description } : undefined;
+    const needsPin = Boolean(token.flags & pkcs11.CKF_LOGIN_REQUIRED);
+    return token.flags & pkcs11.CKF_TOKEN_INITIALIZED ? { slot, needsPin, description } : undefined;
   } catch (error) {
     if (returnCodeOf(error)) return undefined;
     throw error;
   }
 }
 
-export function logIn(api: pkcs11.PKCS11, session: Buffer, token: Token, as: number, readPin?: () => string): void {
+export function logIn({ api, handle }: Session, token: Token, as: number, pin?: string): void {
   const name = `the token ${quote(token.description.token)}`;
   const locked = (state: string) => new SignerError('signer_pin_locked', `the PIN of ${name} ${state}`);
-  if (!readPin) {
-    if (!(token.flags & pkcs11.CKF_LOGIN_REQUIRED)) return;
+  if (pin === undefined) {
+    if (!token.needsPin) return;
     throw new SignerError('signer_secret_missing', `${name} needs a PIN; add pin-source to the key URI`);
   }
   // Our memory of a wrong PIN ends with the process, so this is what keeps a loop of restarts from locking the token.
-  if (token.flags & pkcs11.CKF_USER_PIN_FINAL_TRY) {
+  if (api.C_GetTokenInfo(token.slot).flags & pkcs11.CKF_USER_PIN_FINAL_TRY) {
     throw locked("has one try left, which Keyward will not spend; log in once with the vendor's tool");
   }
-  const pin = readPin();
-  const attempt = [token.description.manufacturer, token.description.serial, token.description.token, pin];
-  throwIfRefusedBefore(attempt);
   try {
-    api.C_Login(session, as, pin);
+    api.C_Login(handle, as, pin);
   } catch (error) {
     const code = returnCodeOf(error) ?? '';
-    // A login belongs to the process, so another signer's serves this one too.
+    // Some libraries share one login among processes.
     if (code === 'CKR_USER_ALREADY_LOGGED_IN') return;
     if (/^CKR_(?:PIN_LOCKED|PIN_EXPIRED|USER_PIN_NOT_INITIALIZED)/.test(code)) {
       throw locked(`is locked, expired or not set (${code}); have the token's security officer reset it`);
     }
     if (!code.startsWith('CKR_PIN_')) throw error;
-    const refusal = new SignerError(
-      'signer_pin_wrong',
-      `wrong PIN for ${name}; it is not tried again until it changes`,
-    );
-    rememberRefusal(attempt, refusal);
-    throw refusal;
+    throw new SignerError('signer_pin_wrong', `wrong PIN for ${name}; it is not tried again until it changes`);
   }
 }

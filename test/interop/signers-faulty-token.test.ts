@@ -1,0 +1,103 @@
+// A PKCS#11 library that misbehaves harms only its own key.
+import { appendFileSync, mkdtempSync, readFileSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { afterEach, expect, test, vi } from 'vitest';
+import { openSigner } from '../../src/signers/open.ts';
+import { closedAfterTest, expectToSign, faultOf, scratchFolder, useEnvironment } from '../signers/contract.ts';
+import { buildFaultyLibrary } from '../support/faulty-token.ts';
+import { KEYWARD_COMMAND } from '../support/keyward-process.ts';
+import { startProgram } from '../support/peers.ts';
+import { isRunning, until } from '../support/plugin.ts';
+import { createSoftHsm, TOKEN_PIN } from '../support/softhsm.ts';
+import { newOperator } from './ca-operator.ts';
+
+const home = scratchFolder();
+const hsm = createSoftHsm(home);
+useEnvironment(hsm.env);
+const token = await hsm.addToken('ca');
+await (await openSigner(token.uri('ca'), { home, create: 'p256' })).close();
+const open = (uri: string) => closedAfterTest(openSigner(uri, { home }));
+const data = Buffer.from('some bytes');
+const fakeTimeouts = () => vi.useFakeTimers({ toFake: ['setTimeout', 'clearTimeout'] });
+afterEach(() => void vi.useRealTimers());
+
+test('while a login hangs, its requests wait and other profiles carry on', async () => {
+  const [library, ca] = [await buildFaultyLibrary(home), await newOperator(hsm.env)];
+  await ca.ok('init', '--key', library.uri(token.uri('ca')));
+  appendFileSync(ca.path('keyward.toml'), '[issuers.lab]\n[profiles.lab]\nissuer = "lab"\nallow = ["*.test"]\n');
+  await ca.ok('ca', 'create', 'lab');
+  await ca.serve();
+
+  library.setFault('login-hangs', true);
+  for (const pid of library.logins().filter(isRunning)) process.kill(pid, 'SIGKILL');
+  const waiting = ca.issue('token.test');
+  await until(library.hasHung);
+  expect(await ca.verify(await ca.issue('file.test', '--profile', 'lab'))).toBe('OK');
+  library.setFault('login-hangs', false);
+  expect(await ca.verify(await waiting)).toBe('OK');
+});
+
+test('a login that hangs is ended when its time is up', async () => {
+  const library = await buildFaultyLibrary(home);
+  library.setFault('login-hangs', true);
+  fakeTimeouts();
+  const fault = faultOf(open(library.uri(token.uri('ca'))));
+  await until(library.hasHung);
+  vi.advanceTimersByTime(30_000);
+  expect(await fault).toMatch(/^transient signer_unavailable: .*"ca" in "ca" .*no answer in 30s while logging in/);
+  expect(library.logins().map(isRunning)).toEqual([false]);
+});
+
+test('a signature that hangs is made by a new process', async () => {
+  const library = await buildFaultyLibrary(home);
+  const signer = await open(library.uri(token.uri('ca')));
+  library.setFault('sign-hangs', true);
+  fakeTimeouts();
+  const signing = Promise.all([expectToSign(signer), expectToSign(signer)]);
+  await until(library.hasHung);
+  vi.advanceTimersByTime(30_000);
+  library.setFault('sign-hangs', false);
+  await signing;
+  expect(library.logins().map(isRunning)).toEqual([false, true]);
+});
+
+test('a library that crashes fails the signature, and is loaded again for the next', async () => {
+  const library = await buildFaultyLibrary(home);
+  const signer = await open(library.uri(token.uri('ca')));
+  library.setFault('sign-crashes', true);
+  expect(await faultOf(signer.sign('ecdsa-sha256', data))).toMatch(/^transient signer_unavailable: .*SIGKILL/);
+  library.setFault('sign-crashes', false);
+  await expectToSign(signer);
+  await signer.close();
+  expect(library.logins().filter(isRunning)).toEqual([]);
+});
+
+test('a hung library ends when its host is killed', async () => {
+  const library = await buildFaultyLibrary(home);
+  library.setFault('login-hangs', true);
+  const args = [KEYWARD_COMMAND, 'init', '--key', library.uri(token.uri('ca'))];
+  const host = startProgram(process.execPath, args, { cwd: mkdtempSync(join(home, 'ca-')), env: hsm.env });
+  await until(library.hasHung);
+  expect(library.logins().map(isRunning)).toEqual([true]);
+  await host.stop('SIGKILL');
+  await until(() => !library.logins().some(isRunning));
+});
+
+test('keys that are opened at once with a wrong PIN spend one try between them', async () => {
+  const [library, own] = [await buildFaultyLibrary(home), await hsm.addToken('shared')];
+  writeFileSync(own.pinFile, '99999999');
+  const faults = await Promise.all(['a', 'b', 'c'].map((key) => faultOf(open(library.uri(own.uri(key))))));
+  for (const fault of faults) expect(fault).toMatch(/^permanent signer_pin_wrong/);
+  expect(library.logins()).toHaveLength(1);
+});
+
+test("the library sees its vendor's variables, and no secret that is not named for it", async () => {
+  const library = await buildFaultyLibrary(home);
+  const passed = { VENDOR_CONF: 'a', VENDOR_SECRET: 'b' };
+  const withheld = { CA_LOGIN: TOKEN_PIN, KEYWARD_DATABASE__URL: 'c', SMTP_PASSWORD: 'd' };
+  useEnvironment({ ...passed, ...withheld });
+  await open(library.uri(token.uri('ca')).replace(/pin-source.*/, 'pin-source=env:CA_LOGIN&pass-env=VENDOR_SECRET'));
+  const seen = readFileSync(`/proc/${library.logins()[0]}/environ`, 'utf8').split('\0');
+  const isSeen = (name: string) => seen.some((entry) => entry.startsWith(`${name}=`));
+  expect(Object.keys({ ...passed, ...withheld }).filter(isSeen)).toEqual(Object.keys(passed));
+});

@@ -1,0 +1,70 @@
+// SoftHSM behind a library that hangs or crashes when it is told to.
+import { existsSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { startProgram } from './peers.ts';
+import { SOFTHSM_MODULE } from './softhsm.ts';
+
+export type TokenFault = 'login-hangs' | 'sign-hangs' | 'sign-crashes';
+
+export interface FaultyLibrary {
+  /** The same key, through this library. */
+  uri(uri: string): string;
+  setFault(fault: TokenFault, isOn: boolean): void;
+  hasHung(): boolean;
+  /** The process id of each login so far. */
+  logins(): number[];
+}
+
+/** PKCS#11 2.40 §3.6: a version, then 68 functions, of which C_Login is the 19th and C_SignInit the 43rd. */
+const source = (state: string) => `
+#include <dlfcn.h>
+#include <signal.h>
+#include <stdio.h>
+#include <unistd.h>
+typedef unsigned long word;
+typedef word (*function)(word, word, word, word);
+static struct list { unsigned char version[2]; function at[68]; } *real, ours;
+
+static void note(const char *path) {
+  FILE *file = fopen(path, "a");
+  fprintf(file, "%d\\n", getpid());
+  fclose(file);
+}
+static void hang_while(const char *path) {
+  if (access(path, F_OK) == 0) note("${state}/hung");
+  while (access(path, F_OK) == 0) usleep(10000);
+}
+static word log_in(word a, word b, word c, word d) {
+  note("${state}/logins");
+  hang_while("${state}/login-hangs");
+  return real->at[18](a, b, c, d);
+}
+static word begin_signature(word a, word b, word c, word d) {
+  if (access("${state}/sign-crashes", F_OK) == 0) raise(SIGKILL);
+  hang_while("${state}/sign-hangs");
+  return real->at[42](a, b, c, d);
+}
+word C_GetFunctionList(struct list **list) {
+  ((word (*)(struct list **))dlsym(dlopen("${SOFTHSM_MODULE}", RTLD_NOW), "C_GetFunctionList"))(&real);
+  ours = *real;
+  ours.at[18] = log_in;
+  ours.at[42] = begin_signature;
+  *list = &ours;
+  return 0;
+}`;
+
+/** Uses the C compiler that npm needs for pkcs11js. */
+export async function buildFaultyLibrary(folder: string): Promise<FaultyLibrary> {
+  const state = mkdtempSync(join(folder, 'faulty-'));
+  const library = join(state, 'faulty.so');
+  const args = ['-shared', '-fPIC', '-o', library, '-x', 'c', '-', '-ldl'];
+  const { code, stderr } = await startProgram('cc', args, { input: source(state) }).exited;
+  if (code !== 0) throw new Error(`The faulty library did not compile:\n${stderr}`);
+  writeFileSync(join(state, 'logins'), '');
+  return {
+    uri: (uri) => uri.replace(SOFTHSM_MODULE, encodeURI(library)),
+    setFault: (fault, isOn) => (isOn ? writeFileSync(join(state, fault), '') : rmSync(join(state, fault))),
+    hasHung: () => existsSync(join(state, 'hung')),
+    logins: () => readFileSync(join(state, 'logins'), 'utf8').split('\n').filter(Boolean).map(Number),
+  };
+}
