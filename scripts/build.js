@@ -1,43 +1,85 @@
 // Builds dist/. Each lazily imported part is a chunk, so a command loads only what it uses.
 // With --code, the libraries' types and the panel are left as they are.
 import { execFileSync } from 'node:child_process';
-import { readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
+import { chmodSync, mkdtempSync, readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
+import { tmpdir } from 'node:os';
 import { basename, join, resolve } from 'node:path';
-import { build } from 'esbuild';
+import { build } from 'rolldown';
 
-/** Every command loads these. As hundreds of separate files they would double the time that it takes to start. */
-const BUNDLED = ['commander', 'ipaddr.js', 'kysely', 'lru-cache', 'smol-toml', 'zod'];
+/** As hundreds of separate files, these would double the time that a command takes. `require` cannot load cborg. */
+const BUNDLED = [
+  'bcrypt-pbkdf',
+  'cborg',
+  'commander',
+  'ipaddr.js',
+  'kysely',
+  'lru-cache',
+  'smol-toml',
+  'tweetnacl',
+  'zod',
+];
 /** What the panel's bundle holds. */
 const IN_PANEL = ['qrcode-generator', 'react', 'react-dom', 'scheduler'];
 
-const { dependencies, optionalDependencies } = JSON.parse(readFileSync('package.json', 'utf8'));
-const libraries = readdirSync('src/library').filter((file) => !file.startsWith('lambda-'));
+const { bin, dependencies, optionalDependencies } = JSON.parse(readFileSync('package.json', 'utf8'));
+const external = Object.keys({ ...dependencies, ...optionalDependencies }).filter((name) => !BUNDLED.includes(name));
 
-const { metafile } = await build({
-  entryPoints: {
-    keyward: 'src/cli/main.ts',
+/** Returns the files that it wrote. */
+async function bundle(input, options) {
+  const { output } = await build({
+    input,
+    external: (id) => external.some((name) => id === name || id.startsWith(`${name}/`)),
+    platform: 'node',
+    transform: { target: 'node20' },
+    // One character past Latin-1 would make V8 keep a whole chunk at two bytes for each.
+    output: { dir: 'dist', charset: 'ascii', comments: false, ...options },
+  });
+  return output.map(({ fileName }) => resolve('dist', fileName));
+}
+
+async function buildCode() {
+  const libraries = readdirSync('src/library').filter((file) => !file.startsWith('lambda-'));
+  const modules = {
     'keyward-pkcs11': 'src/client/pkcs11-plugin/main.ts',
     'tls-signer-thread': 'src/client/tls-signer/thread.ts',
     ...Object.fromEntries(libraries.map((file) => [`library/${basename(file, '.ts')}`, `src/library/${file}`])),
-  },
-  outdir: 'dist',
-  chunkNames: 'chunks/[name]-[hash]',
-  bundle: true,
-  splitting: true,
-  external: Object.keys({ ...dependencies, ...optionalDependencies }).filter((name) => !BUNDLED.includes(name)),
-  // Commander is CommonJS, and asks for Node's modules this way.
-  banner: { js: 'const require = process.getBuiltinModule;' },
-  platform: 'node',
-  format: 'esm',
-  target: 'node20',
-  logLevel: 'warning',
-  metafile: true,
-});
+  };
+  // The command is CommonJS, which Node loads in less time and memory, and whose bytecode can be saved.
+  const commonJs = {
+    format: 'cjs',
+    strict: true,
+    dynamicImportInCjs: false,
+    entryFileNames: '[name].cjs',
+    chunkFileNames: 'cli/[name]-[hash].cjs',
+  };
+  const built = await Promise.all([
+    bundle({ keyward: 'src/cli/launcher.ts' }, commonJs),
+    bundle({ 'cli/main': 'src/cli/main.ts' }, commonJs),
+    bundle(modules, { chunkFileNames: 'chunks/[name]-[hash].js' }),
+  ]);
+  for (const file of Object.values(bin)) chmodSync(file, 0o755);
 
-// The folder is not emptied first, since a server or a test may be running from it.
-const built = new Set(Object.keys(metafile.outputs).map((file) => resolve(file)));
-for (const name of readdirSync('dist/chunks')) {
-  if (!built.has(resolve('dist/chunks', name))) rmSync(join('dist/chunks', name), { force: true });
+  // The folder is not emptied first, since a server or a test may be running from it.
+  const kept = new Set(built.flat());
+  for (const folder of ['dist', 'dist/chunks', 'dist/cli']) {
+    const code = readdirSync(folder).filter((name) => /\.c?js$/.test(name));
+    for (const name of code) if (!kept.has(resolve(folder, name))) rmSync(join(folder, name), { force: true });
+  }
+}
+
+/** Runs a typical command on a CA that is made for it and then removed. No setting of the caller's reaches either. */
+function saveBytecode() {
+  const command = resolve(bin.keyward);
+  const options = { cwd: mkdtempSync(join(tmpdir(), 'keyward-build-')), env: {}, stdio: 'pipe' };
+  const saving = `process.on('exit', require(${JSON.stringify(command)}).saveBytecode)`;
+  rmSync('dist/bytecode', { recursive: true, force: true });
+  try {
+    execFileSync(process.execPath, [command, 'init'], options);
+    writeFileSync(join(options.cwd, 'saving.cjs'), saving);
+    execFileSync(process.execPath, ['saving.cjs', 'cert', 'list'], options);
+  } finally {
+    rmSync(options.cwd, { recursive: true });
+  }
 }
 
 function licenceOf(name) {
@@ -46,6 +88,9 @@ function licenceOf(name) {
   const { license, author } = JSON.parse(readFileSync(join(folder, 'package.json'), 'utf8'));
   return `${name}\n\n${file ? readFileSync(join(folder, file), 'utf8') : `${license}, by ${author}\n`}`;
 }
+
+await buildCode();
+saveBytecode();
 writeFileSync('dist/THIRD-PARTY.txt', [...BUNDLED, ...IN_PANEL].map(licenceOf).join('\n----\n\n'));
 
 if (!process.argv.includes('--code')) {

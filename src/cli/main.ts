@@ -1,15 +1,21 @@
-#!/usr/bin/env node
 import { codeOf, KeywardError, messageOf } from '../errors.ts';
 import { createProgram } from './program.ts';
 
-// A reader that has had enough, such as `head`, is not an error.
-process.stdout.on('error', (error) => process.exit(codeOf(error) === 'EPIPE' ? 0 : 1));
-
-try {
-  await createProgram().parseAsync();
-} catch (error) {
+function report(error: unknown): void {
   const foreseen = error instanceof KeywardError;
   const detail = foreseen || !(error instanceof Error) ? messageOf(error) : error.stack;
   process.stderr.write(`error (${foreseen ? error.code : 'internal'}): ${detail}\n`);
   process.exitCode = 1;
 }
+
+// A reader that has had enough, such as `head`, is not an error.
+process.stdout.on('error', (error) => process.exit(codeOf(error) === 'EPIPE' ? 0 : 1));
+
+// Node exits with 0 when nothing is left to wait for, even in the middle of a command.
+const unfinished = () => report(new Error('the command was left waiting for something that cannot happen'));
+process.once('beforeExit', unfinished);
+
+createProgram()
+  .parseAsync()
+  .catch(report)
+  .finally(() => process.off('beforeExit', unfinished));

@@ -61,7 +61,7 @@ async function locate(scheme: string, location: string, { home, create }: Signer
     case 'awskms':
       return (await needing('@aws-sdk/client-kms', import('../aws/kms.ts'))).kmsKey(location);
     case 'plugin':
-      return (await needing('cborg', import('./plugin.ts'))).pluginKey(location, home);
+      return (await import('./plugin.ts')).pluginKey(location, home);
     default:
       throw invalidUri('it must start with file:, pkcs11:, awskms: or plugin:');
   }

@@ -10,7 +10,7 @@ const [start, issue, acme] = [...readFileSync('README.md', 'utf8').matchAll(/^``
 
 test("the README's first screen gets a certificate from the command and one from certbot", async () => {
   expect(start).toBe('npm ci && npm start\n');
-  expect(JSON.parse(readFileSync('package.json', 'utf8')).scripts.start).toBe('node dist/keyward.js serve');
+  expect(JSON.parse(readFileSync('package.json', 'utf8')).scripts.start).toBe('node dist/keyward.cjs serve');
   findPeer('certbot');
   const port = await freePort();
   const keyward = await createKeyward({ KEYWARD_VALIDATION__HTTP_PORT: `${port}` });

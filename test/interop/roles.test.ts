@@ -22,7 +22,7 @@ type Role = 'worker' | 'acme' | 'admin';
 
 /** Other users may be unable to read the checkout or this Node, so they get a copy. */
 function install(): { node: string; command: string } {
-  if (!isRoot) return { node: process.execPath, command: join(CHECKOUT, 'dist/keyward.js') };
+  if (!isRoot) return { node: process.execPath, command: join(CHECKOUT, 'dist/keyward.cjs') };
   const folder = mkdtempSync(join(tmpdir(), 'keyward-install-'));
   onTestFinished(() => rmSync(folder, { recursive: true }));
   const libraries = Object.entries(lock.packages)
@@ -32,7 +32,7 @@ function install(): { node: string; command: string } {
   execFileSync('cp', ['-RL', '--parents', 'package.json', 'dist', ...libraries, folder], { cwd: CHECKOUT });
   execFileSync('cp', [process.execPath, join(folder, 'node')]);
   execFileSync('chmod', ['-R', 'a+rX', folder]);
-  return { node: join(folder, 'node'), command: join(folder, 'dist/keyward.js') };
+  return { node: join(folder, 'node'), command: join(folder, 'dist/keyward.cjs') };
 }
 
 function become(role: Role): string[] {

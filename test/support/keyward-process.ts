@@ -6,7 +6,7 @@ import * as z from 'zod';
 import { type Environment, type Exit, type Program, type ProgramOptions, startProgram } from './peers.ts';
 import { freePort } from './ports.ts';
 
-export const KEYWARD_COMMAND = fileURLToPath(new URL('../../dist/keyward.js', import.meta.url));
+export const KEYWARD_COMMAND = fileURLToPath(new URL('../../dist/keyward.cjs', import.meta.url));
 
 const logLine = z.looseObject({ event: z.string() });
 export type LogLine = z.infer<typeof logLine>;
