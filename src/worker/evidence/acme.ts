@@ -12,8 +12,10 @@ import { findAccount } from '../../store/accounts.ts';
 import { findAuthorizations } from '../../store/authorizations.ts';
 import { type AcmeEvidence, acmeEvidenceSchema } from '../../store/evidence.ts';
 import type { AccountRow, RequestRow } from '../../store/schema.ts';
-import type { Claim } from '../cases/x509.ts';
+import type { Case } from '../cases/case.ts';
+import { type Claim, rulesOf, x509Case } from '../cases/x509.ts';
 import type { Worker } from '../worker.ts';
+import { withdrawingOnCaa } from './acme-caa.ts';
 import { requireSuccession } from './acme-keys.ts';
 import { checkOrderedTerms } from './acme-order.ts';
 import { sealedCredential } from './credential.ts';
@@ -21,7 +23,7 @@ import { sealedCredential } from './credential.ts';
 const fault = (text: string) => new KeywardError('evidence_invalid', text);
 
 /** The client's own key signed this CSR for this order, and a seal says that this key may have every name in it. */
-export async function checkAcmeEvidence(row: RequestRow, profile: Profile, worker: Worker): Promise<Claim> {
+export async function checkAcmeEvidence(row: RequestRow, profile: Profile, worker: Worker): Promise<Case> {
   const evidence = parseJson(acmeEvidenceSchema, row.evidence, 'the evidence');
   const { accountId, address, replaces } = evidence;
   const path = acmePaths.account(profile.name, accountId);
@@ -45,7 +47,7 @@ export async function checkAcmeEvidence(row: RequestRow, profile: Profile, worke
   const earners = [...proofs, bound, ordered].flatMap((earned) => (earned ? [earned.thumbprint] : []));
   await requireSuccession(worker.store, { accountId, path, signer: thumbprint(evidence.jwk) }, earners);
 
-  return {
+  const claim: Claim = {
     request: {
       id: row.id,
       requester: `acme:${accountId}`,
@@ -62,6 +64,7 @@ export async function checkAcmeEvidence(row: RequestRow, profile: Profile, worke
       methods: new Map(proofs.map(({ name, challenge }) => [name, String(challenge)])),
     },
   };
+  return withdrawingOnCaa(x509Case('acme', claim, rulesOf(profile, worker), worker), proofs, worker.store);
 }
 
 async function checkBinding(account: AccountRow, profile: Profile, worker: Worker) {

@@ -37,7 +37,7 @@ async function check(row: RequestRow, worker: Worker): Promise<Case> {
   if (!profile) throw new KeywardError('profile_unknown', `the worker has no profile ${quote(row.profile ?? '')}`);
   switch (row.protocol) {
     case 'acme':
-      return x509Case('acme', await checkAcmeEvidence(row, profile, worker), rulesOf(profile, worker), worker);
+      return checkAcmeEvidence(row, profile, worker);
     case 'cmp':
       return x509Case('cmp', await checkCmpEvidence(row, profile, worker), rulesOf(profile, worker), worker);
     case 'operator':
