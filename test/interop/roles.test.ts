@@ -16,9 +16,16 @@ import { startProgram } from '../support/peers.ts';
 const CHECKOUT = fileURLToPath(new URL('../..', import.meta.url));
 const isRoot = process.getuid?.() === 0;
 
-/** Numbers that no account needs to have. The admin's second group is given by setpriv, as its unit would. */
-const ids = { worker: 61_001, acme: 61_002, admin: 61_003, group: 61_000, adminGroup: 61_003 };
-type Role = 'worker' | 'acme' | 'admin';
+/** Numbers that no account needs to have, for the users and groups that the units name. */
+const ids = { worker: 61_001, acme: 61_002, admin: 61_003, cmp: 61_004, ssh: 61_005, front: 61_006, group: 61_000 };
+type Role = Exclude<keyof typeof ids, 'group'>;
+
+function supplementaryGroups(role: Role): number[] {
+  const name = role === 'acme' || role === 'cmp' || role === 'ssh' ? 'front@' : role;
+  const unit = readFileSync(join(CHECKOUT, `deploy/systemd/keyward-${name}.service`), 'utf8').replaceAll('%i', role);
+  const names = /^SupplementaryGroups=(.*)$/m.exec(unit)?.[1]?.split(' ') ?? [];
+  return Object.entries(ids).flatMap(([each, id]) => (names.includes(`keyward-${each}`) ? id : []));
+}
 
 /** Other users may be unable to read the checkout or this Node, so they get a copy. */
 function install(): { node: string; command: string } {
@@ -36,7 +43,7 @@ function install(): { node: string; command: string } {
 }
 
 function become(role: Role): string[] {
-  const groups = role === 'admin' ? `--groups=${ids.adminGroup}` : '--clear-groups';
+  const groups = `--groups=${[ids.group, ...supplementaryGroups(role)]}`;
   return isRoot ? ['setpriv', `--reuid=${ids[role]}`, `--regid=${ids.group}`, groups] : [];
 }
 
@@ -61,8 +68,8 @@ test('an order becomes valid across three processes, though the fronts cannot re
   }
 
   expect((await keyward.run(['init'])).code).toBe(0);
-  const own = [process.getuid?.(), process.getgid?.(), process.getgid?.()];
-  const owners = isRoot ? [ids.worker, ids.group, ids.adminGroup] : own;
+  const own = [process.getuid?.(), ...Array.from({ length: 5 }, () => process.getgid?.())];
+  const owners = isRoot ? [ids.worker, ids.group, ids.admin, ids.acme, ids.cmp, ids.ssh] : own;
   execFileSync(join(CHECKOUT, 'deploy/set-permissions.sh'), [cwd, ...owners.map(String)]);
   const [caKey, workerSeal, operatorSeal] = [
     'data/keys/ca/default-1.key',
@@ -84,6 +91,12 @@ test('an order becomes valid across three processes, though the fronts cannot re
   if (isRoot) {
     expect(statSync(join(cwd, 'data/db/keyward.db-shm')).uid).toBe(ids.acme);
     expect([await may('acme', '-r', operatorSeal), await may('admin', '-r', operatorSeal)]).toEqual([false, true]);
+    const keys = ['acme', 'cmp', 'ssh', 'admin'];
+    const readable = { acme: 'acme', cmp: 'cmp', ssh: 'ssh', front: 'acme cmp ssh', admin: 'acme cmp admin' };
+    for (const role of ['acme', 'cmp', 'ssh', 'front', 'admin'] as const) {
+      const reads = await Promise.all(keys.map((owner) => may(role, '-r', `data/keys/secrets/${owner}.key`)));
+      expect(keys.filter((_, index) => reads[index]).join(' '), role).toBe(readable[role]);
+    }
     for (const path of ['.', 'keyward.toml', 'data', 'data/keys', 'data/ca/default/issuer.toml']) {
       expect(await may('acme', '-w', path), `acme writes ${path}`).toBe(false);
     }
