@@ -3,6 +3,7 @@ export const operatorEvents = [
   'operator_updated',
   'operator_reset',
   'operator_set_up',
+  'operator_sealed',
   'signed_in',
   'sign_in_failed',
   'session_ended',

@@ -11,7 +11,7 @@ import {
 } from '../audit/checkpoint.ts';
 import { newestCheckpoint } from '../audit/head.ts';
 import { readAuditPublicKey } from '../audit/keys.ts';
-import { findRollbacks } from '../audit/rollbacks.ts';
+import { findRollbacks, forkFinder } from '../audit/rollbacks.ts';
 import { createWalk, type Finding, findUnlisted, MAX_FINDINGS, storedSegments } from '../audit/verify.ts';
 import { KeywardError } from '../errors.ts';
 import { createSynced } from '../files.ts';
@@ -82,10 +82,12 @@ async function verifyFrom(
     report({ kind: 'chain_broken', record: null, detail: 'no operator made the mark that says records were archived' });
   const archived = marked ?? GENESIS;
   const walk = createWalk(archives.length > 0 ? GENESIS : archived, publicKey, kept);
+  const findForks = forkFinder();
   for (const segments of [...archives.map(readArchive), storedSegments(store, archived)]) {
     for await (const segment of segments) {
       for (const finding of walk.step(segment)) report(finding);
       for await (const finding of findRollbacks(store, segment.records)) report(finding);
+      for (const finding of findForks(segment.records)) report(finding);
       records += segment.records.length;
       checkpoints++;
     }

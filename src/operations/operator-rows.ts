@@ -1,8 +1,8 @@
 // The only way to read or write an operator. A row without a good seal is never returned, so it is never sealed anew.
-import { type AuditEvent, audit } from '../audit/audit.ts';
+import { type AuditEvent, audit, SELF } from '../audit/audit.ts';
 import { KeywardError } from '../errors.ts';
 import { quote, timestamp } from '../formats/text.ts';
-import { operatorStatements } from '../seals/operators.ts';
+import { operatorStatements, revisionOf } from '../seals/operators.ts';
 import { isSealed, readSealKey, type SealKey, seal } from '../seals/seals.ts';
 import { timeOfId } from '../store/ids.ts';
 import { type OperatorKey, operatorsWith, replaceOperator } from '../store/operators.ts';
@@ -22,11 +22,12 @@ export function withKey(session: Session): KeyedSession {
 }
 
 export function isGenuine({ key }: Keyed, row: OperatorRow): boolean {
-  return isSealed(key, operatorStatements.operator(row), row.seal);
+  const revision = revisionOf(row);
+  return isSealed(key, operatorStatements.operator(row, revision), row.seal.slice(`${revision}.`.length));
 }
 
-export function sealOperator({ key }: Keyed, row: Omit<OperatorRow, 'seal'>): OperatorRow {
-  return { ...row, seal: seal(key, operatorStatements.operator(row)) };
+export function sealOperator({ key }: Keyed, row: Omit<OperatorRow, 'seal'>, revision = timeOfId(row.id)): OperatorRow {
+  return { ...row, seal: `${revision}.${seal(key, operatorStatements.operator(row, revision))}` };
 }
 
 export async function findOperator(session: Keyed & { store: Store }, by: OperatorKey, value: string) {
@@ -40,11 +41,26 @@ export async function operatorNamed(session: KeyedSession, name: string): Promis
   throw new KeywardError('operator_unknown', `there is no operator ${quote(name)}; see \`keyward operator list\``);
 }
 
+/** These change at a sign-in, or before an enrolment, and take nothing away. */
+const ROUTINE = ['totpStep', 'nextTotp'];
+
 /** Of two changes to what was read at the same time, one fails. That is what makes a code or a link work once. */
-export async function changeOperator(session: Keyed, tx: Transaction, row: OperatorRow, change: Partial<OperatorRow>) {
-  const next = sealOperator(session, { ...row, ...change });
-  if (await replaceOperator(tx, { ...next, previousSeal: row.seal })) return next;
-  throw new KeywardError('operator_changed', `the operator ${row.name} was changed at the same moment; try again`);
+export async function changeOperator(
+  session: Keyed & Pick<Session, 'clock'>,
+  tx: Transaction,
+  row: OperatorRow,
+  change: Partial<OperatorRow>,
+) {
+  const [now, replaces] = [session.clock(), revisionOf(row)];
+  const isRoutine = Object.keys(change).every((column) => ROUTINE.includes(column));
+  const revision = isRoutine ? replaces : Math.max(now, replaces + 1);
+  const next = sealOperator(session, { ...row, ...change }, revision);
+  if (!(await replaceOperator(tx, { ...next, previousSeal: row.seal })))
+    throw new KeywardError('operator_changed', `the operator ${row.name} was changed at the same moment; try again`);
+  // From this, `audit verify` knows an earlier row that has been put back, seal and all.
+  const detail = { operator: row.name, revision, replaces };
+  if (!isRoutine) await audit(tx, now, { event: 'operator_sealed', actor: SELF, profile: null, detail });
+  return next;
 }
 
 export function auditAs(

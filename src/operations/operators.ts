@@ -3,6 +3,7 @@ import { SELF } from '../audit/audit.ts';
 import { codeOf, KeywardError } from '../errors.ts';
 import { parseFingerprint } from '../formats/fingerprint.ts';
 import { quote, timestamp } from '../formats/text.ts';
+import { revisionOf } from '../seals/operators.ts';
 import { hashToken } from '../store/credentials.ts';
 import { newId } from '../store/ids.ts';
 import { dropOperator, insertOperator, operatorsAfter, operatorsWith } from '../store/operators.ts';
@@ -85,7 +86,13 @@ export async function createOperator(
       const advice = `for a new set-up link, run \`keyward operator reset ${name}\``;
       throw new KeywardError('operator_exists', `there is already an operator ${name}; ${advice}`);
     }
-    await auditAs(session, tx, 'operator_created', { operator: name, role, sso, certificate });
+    await auditAs(session, tx, 'operator_created', {
+      operator: name,
+      role,
+      sso,
+      certificate,
+      revision: revisionOf(row),
+    });
   });
   return { ...operatorListing(row), ...link.shown };
 }

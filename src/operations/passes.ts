@@ -105,7 +105,10 @@ export async function endSession(session: KeyedSession, operator: OperatorRow, i
 
 export function endSessions(session: KeyedSession, operator: OperatorRow): Promise<void> {
   return session.store.write(async (tx) => {
+    const passes = await passesOf(tx, { operatorId: operator.id });
+    const live = passes.filter((pass) => pass.method !== 'token' && isLive(session, pass, operator));
     await dropSessions(tx, { operatorId: operator.id, except: '' });
-    await auditAs(session, tx, 'session_ended', { operator: operator.name, session: 'all' });
+    const sessions = live.map(({ id }) => id);
+    await auditAs(session, tx, 'session_ended', { operator: operator.name, session: 'all', sessions });
   });
 }

@@ -61,7 +61,7 @@ export async function* revokeSshIdentity(session: Session, requester: string) {
 export async function* revokeSshKey(session: Session, key: SshPublicKey) {
   const { store, clock, actor } = session;
   await store.write(async (tx) => {
-    if (!(await barKey(tx, key, clock()))) return;
+    if (!(await barKey(tx, key, actor, clock()))) return;
     await audit(tx, clock(), {
       event: 'key_barred',
       actor,

@@ -20,33 +20,41 @@ import {
   setRevocationReason,
 } from '../store/certificates.ts';
 import { awaitJob, enqueue, findJob } from '../store/jobs.ts';
+import { searchCertificates } from '../store/search/certificates.ts';
 import { touchKrl } from '../store/ssh.ts';
 import type { Transaction } from '../store/store.ts';
+import { validAccountsWithKey } from '../store/withdrawals.ts';
 import { certificateBySerial } from './inventory.ts';
 import { hasWorker, type Session } from './session.ts';
 
 export interface Revocation {
   reason: (typeof leafReasons)[number];
   actor: string;
-  /** Whether the caller's word on the key counts. Someone who only controls the names cannot have a key barred. */
+  /** Whether the caller is an operator, or signed with the certificate's key. Nobody else can have that key barred. */
   speaksForKey: boolean;
   traceId?: string;
 }
 
 /** A compromised key gets no certificate by any protocol, runs no account, and is listed in the KRL. */
-export async function barKey(tx: Transaction, sshKey: SshPublicKey, now: number): Promise<boolean> {
+export async function barKey(tx: Transaction, sshKey: SshPublicKey, actor: string, now: number): Promise<boolean> {
   if (!(await blockKey(tx, { keyHash: keyHash(sshKey.key), sshFingerprint: sshFingerprint(sshKey) }))) return false;
-  await revokeAccountsWithKey(tx, { thumbprint: thumbprint(canonicalJwk(sshKey.key)) });
+  const key = { thumbprint: thumbprint(canonicalJwk(sshKey.key)) };
+  for (const { id, profile } of await validAccountsWithKey(tx, key)) {
+    const detail = { account: id, reason: 'keyCompromise' };
+    await audit(tx, now, { event: 'account_deactivated', actor, profile, detail });
+  }
+  await revokeAccountsWithKey(tx, key);
   await touchKrl(tx, now);
   return true;
 }
 
-async function barKeyOf(tx: Transaction, id: string, now: number): Promise<boolean> {
+async function barKeyOf(tx: Transaction, id: string, actor: string, now: number): Promise<boolean> {
   const row = await certificateBytes(tx, { id });
   if (!row) return false;
   return barKey(
     tx,
     row.protocol === 'ssh' ? parseSshCertificate(row.der).publicKey : sshKeyOf(parseCertificate(row.der).publicKey),
+    actor,
     now,
   );
 }
@@ -70,12 +78,13 @@ export async function recordRevocation(
   const { reason, actor, speaksForKey, traceId } = revocation;
   const { id, serial, profile, authorityId } = row;
   const change = { id, now, reason: revocationReasons[reason] };
-  const compromised = reason === 'keyCompromise' && speaksForKey;
+  // An ACME account proves no more than that it had the CSR, which is no secret.
+  const compromised = reason === 'keyCompromise' && speaksForKey && !actor.startsWith('acme:');
   const revoked = await markRevoked(tx, change);
   if (revoked) await voidSeal(tx, id);
   // A compromise that comes to light after a revocation must still be recorded.
   const reasonChanged = compromised && (await setRevocationReason(tx, change));
-  const barred = compromised && (await barKeyOf(tx, id, now));
+  const barred = compromised && (await barKeyOf(tx, id, actor, now));
   if (!revoked && !reasonChanged && !barred) return undefined;
 
   const detail = {
@@ -85,6 +94,7 @@ export async function recordRevocation(
     barred_key: compromised ? row.keyHash : undefined,
   };
   await audit(tx, now, { event: 'certificate_revoked', actor, profile, serial, detail });
+  if (barred) await revokeOthersWithKey(tx, row.keyHash, revocation, now);
   if (row.protocol === 'ssh') {
     await touchKrl(tx, now);
     return {};
@@ -95,6 +105,13 @@ export async function recordRevocation(
     ? ({ kind: 'forward-revocation', subject: id } as const)
     : ({ kind: 'publish-crl', subject: authorityId } as const);
   return { jobId: await enqueue(tx, { ...job, resource: authorityId, traceId }, now) };
+}
+
+/** In the same commit, so that whoever is told that the key is barred knows that none of its certificates is left. */
+async function revokeOthersWithKey(tx: Transaction, keyHash: string, revocation: Revocation, now: number) {
+  for await (const rows of searchCertificates(tx, { keyHash, status: 'valid' }, now)) {
+    for (const row of rows) await recordRevocation(tx, row, { ...revocation, speaksForKey: false }, now);
+  }
 }
 
 const PUBLISH_WAIT_MS = 5000;

@@ -4,10 +4,14 @@ import type { Statement } from './seals.ts';
 
 const says = (...fields: Statement<'operator'>['fields']): Statement<'operator'> => ({ holder: 'operator', fields });
 
+/** An operator's seal reads `<revision>.<MAC>`. The revision rises with each change to what the row grants. */
+export const revisionOf = ({ seal }: Pick<OperatorRow, 'seal'>) => Number(/^\d{1,15}(?=\.)/.exec(seal)?.[0] ?? 0);
+
 export const operatorStatements = {
-  operator: (row: Omit<OperatorRow, 'seal'>) =>
+  operator: (row: Omit<OperatorRow, 'seal'>, revision: number) =>
     says(
       'operator',
+      revision,
       row.id,
       row.name,
       row.role,

@@ -1,18 +1,21 @@
 import type { Compilable } from 'kysely';
 import { beforeAll, expect, test } from 'vitest';
 import { HOUR } from '../../src/formats/duration.ts';
-import { keyHash } from '../../src/formats/keys.ts';
+import { keyHash, publicKeyFromJwk } from '../../src/formats/keys.ts';
+import { sshFingerprint, sshKeyOf } from '../../src/formats/ssh-public-key.ts';
 import { parseCertificate } from '../../src/formats/x509.ts';
 import { deactivateAccount } from '../../src/operations/accounts.ts';
 import { verifyAudit } from '../../src/operations/audit-chain.ts';
 import { createCredential, revokeCredential } from '../../src/operations/credentials.ts';
-import { operatorNamed, withKey } from '../../src/operations/operator-rows.ts';
-import { createOperator } from '../../src/operations/operators.ts';
-import { endSession, newPass, revokeToken } from '../../src/operations/passes.ts';
+import { changeOperator, operatorNamed, withKey } from '../../src/operations/operator-rows.ts';
+import { createOperator, resetOperator, updateOperator } from '../../src/operations/operators.ts';
+import { endSession, endSessions, newPass, revokeToken } from '../../src/operations/passes.ts';
 import { revokeCertificate } from '../../src/operations/revoke.ts';
 import { revokeSshKey } from '../../src/operations/revoke-many.ts';
 import type { Builder } from '../../src/store/statement.ts';
+import type { OperatorRow } from '../../src/store/tables/admin.ts';
 import { audited, sharedCa } from '../acme/records.ts';
+import { ask, certificateIn, newToken } from '../ssh/callers.ts';
 import { newKey } from '../ssh/fixtures.ts';
 import { AcmeClient } from '../support/acme-client.ts';
 import type { TestCa } from '../support/ca.ts';
@@ -56,6 +59,7 @@ test("a certificate's revocation, undone", async () => {
 test.each([
   ['made to look expired', { notAfter: 1 }, 'expires on'],
   ['moved to another CA', { authorityId: 'other' }, 'is missing'],
+  ['given an empty id', { id: '' }, 'is missing'],
   ['given another serial', { serial: '01' }, 'is missing'],
 ])('a revoked certificate, %s so that it leaves the CRL', async (_, changes, detail) => {
   const { serial } = await revoked();
@@ -63,6 +67,24 @@ test.each([
     db.updateTable('certificates').set(changes).where('serial', '=', serial),
   );
 });
+
+test('an SSH certificate, made to look expired so that it leaves the KRL', async () => {
+  const serial = certificateIn(await ask(ca, (await newToken(ca)).shown)).serial.toString(16);
+  await revokeCertificate(ca.session, serial, 'superseded');
+  await expectShown('certificate_issued', `${serial} expires on`, (db) =>
+    db.updateTable('certificates').set({ notAfter: 1 }).where('serial', '=', serial),
+  );
+});
+
+test.each([{ id: 'f'.repeat(32) }, { protocol: 'operator' } as const])(
+  'a certificate edited to %j, so that its request could be answered again',
+  async (changes) => {
+    const { serial } = parseCertificate((await client.issue(['a.test'])).der);
+    await expectShown('certificate_issued', `${serial} answered the request`, (db) =>
+      db.updateTable('certificates').set(changes).where('serial', '=', serial),
+    );
+  },
+);
 
 test('a compromised key, let back in', async () => {
   const key = keyHash((await revoked('keyCompromise')).publicKey);
@@ -76,6 +98,25 @@ test('a revoked SSH key, let back in', async () => {
   await revokeSshKey(ca.session, key).next();
   await expectShown('key_barred', 'was barred', (db) =>
     db.deleteFrom('blocked_keys').where('keyHash', '=', keyHash(key.key)),
+  );
+});
+
+test('a revoked SSH key, taken out of the KRL alone', async () => {
+  const key = newKey();
+  await revokeSshKey(ca.session, key).next();
+  await expectShown('key_barred', 'was barred', (db) =>
+    db
+      .updateTable('blocked_keys')
+      .set({ sshFingerprint: sshFingerprint(newKey()) })
+      .where('keyHash', '=', keyHash(key.key)),
+  );
+});
+
+test('an account whose key was barred, made valid again', async () => {
+  const { accountId, signer } = await AcmeClient.registered(ca);
+  await revokeSshKey(ca.session, sshKeyOf(publicKeyFromJwk(signer.jwk))).next();
+  await expectShown('account_deactivated', accountId, (db) =>
+    db.updateTable('accounts').set({ status: 'valid' }).where('id', '=', accountId),
   );
 });
 
@@ -98,6 +139,7 @@ test('a deactivated account, made valid again', async () => {
 test.each([
   ['token', 'api_token_revoked', revokeToken],
   ['password', 'session_ended', endSession],
+  ['sso', 'session_ended', endSessions],
 ] as const)("an operator's pass by %s, put back", async (method, event, end) => {
   const session = withKey(ca.session);
   await createOperator(session, { name: method, role: 'admin', automation: true });
@@ -115,4 +157,56 @@ test.each([
   await edit(ca, put);
   await end(session, operator, row.id);
   await expectShown(event, row.id, put);
+});
+
+async function newAdmin(name: string): Promise<OperatorRow> {
+  await createOperator(withKey(ca.session), { name, role: 'admin' });
+  return operatorNamed(withKey(ca.session), name);
+}
+
+const putBack = (row: OperatorRow) => (db: Builder) =>
+  db.updateTable('operators').set(row).where('name', '=', row.name);
+const change = (row: OperatorRow, columns: Partial<OperatorRow>) =>
+  ca.store.write((tx) => changeOperator(withKey(ca.session), tx, row, columns));
+
+async function findingsAbout({ name }: OperatorRow): Promise<string[]> {
+  await chainOf(ca).extend();
+  return (await verifyAudit(ca.session)).findings.flatMap(({ detail }) => (detail.includes(name) ? detail : []));
+}
+
+test.each<[string, (row: OperatorRow) => Promise<unknown>]>([
+  ['demoted', ({ name }) => updateOperator(withKey(ca.session), name, { role: 'viewer' })],
+  ['disabled', ({ name }) => updateOperator(withKey(ca.session), name, { disabled: true })],
+  ['reset', ({ name }) => resetOperator(withKey(ca.session), name)],
+  ['given-a-password', (row) => change(row, { password: 'new' })],
+])("an operator's row, put back as it was before it was %s", async (name, act) => {
+  const saved = await newAdmin(name);
+  await act(saved);
+  await expectShown('operator_sealed', `${name} was changed`, putBack(saved));
+});
+
+test("an operator's row, put back in place of a later operator of that name", async () => {
+  const saved = await newAdmin('namesake');
+  await edit(ca, (db) => db.deleteFrom('operators').where('id', '=', saved.id));
+  ca.advance(1000);
+  await newAdmin('namesake');
+  await expectShown('operator_created', 'namesake was changed', putBack(saved));
+});
+
+test("an operator's row that is put back still shows after a sign-in, and after a change", async () => {
+  const saved = await newAdmin('covering');
+  await updateOperator(withKey(ca.session), saved.name, { role: 'viewer' });
+  await edit(ca, putBack(saved));
+  const signedIn = await change(saved, { totpStep: 1 });
+  expect(await findingsAbout(saved)).toEqual([expect.stringContaining('is back to an earlier state')]);
+  ca.advance(1000);
+  await change(signedIn, { password: 'new' });
+  expect(await findingsAbout(saved)).toEqual([expect.stringContaining('was undone')]);
+});
+
+test('an operator who is changed, and changed back, is no finding', async () => {
+  const saved = await newAdmin('wavering');
+  for (const role of ['viewer', 'admin', 'viewer'] as const)
+    await updateOperator(withKey(ca.session), saved.name, { role });
+  expect(await findingsAbout(saved)).toEqual([]);
 });

@@ -1,0 +1,62 @@
+import { expect, test } from 'vitest';
+import { createCsr } from '../../src/formats/csr.ts';
+import { generateKey, publicKeyOf } from '../../src/formats/keys.ts';
+import { parseName } from '../../src/formats/names.ts';
+import { formatSshLine, sshKeyOf } from '../../src/formats/ssh-public-key.ts';
+import { parseCertificate } from '../../src/formats/x509.ts';
+import { certificateBySerial } from '../../src/operations/inventory.ts';
+import { revokeCertificate } from '../../src/operations/revoke.ts';
+import { audited, crlEntry, present, sharedCa } from '../acme/records.ts';
+import { ask, bodyWith, certificateIn, newToken, sshToml } from '../ssh/callers.ts';
+import { AcmeClient, accountKeyOf } from '../support/acme-client.ts';
+import type { TestCa } from '../support/ca.ts';
+
+let ca: TestCa;
+sharedCa((started) => (ca = started), sshToml());
+
+/** Three certificates for one key, over two profiles and two protocols, and one for another key. */
+async function oneKeyEverywhere() {
+  const key = generateKey('p256');
+  const [owner, elsewhere] = [await AcmeClient.registered(ca), await AcmeClient.registered(ca, { profile: 'people' })];
+  const { der } = await owner.issue(['a.test'], {}, key);
+  const sibling = (await elsewhere.issue(['b.test'], {}, key)).der;
+  const stranger = (await owner.issue(['a.test'])).der;
+  const body = bodyWith({ public_key: formatSshLine(sshKeyOf(publicKeyOf(key))) });
+  const ssh = certificateIn(await ask(ca, (await newToken(ca)).shown, body)).serial.toString(16);
+  const [serial = '', ...others] = [der, sibling, stranger].map((each) => parseCertificate(each).serial);
+  const reasons = () =>
+    Promise.all([serial, ssh, ...others].map(async (each) => (await certificateBySerial(ca.session, each)).reason));
+  return { key, owner, der, sibling, serial, ssh, reasons };
+}
+
+test("a compromise that the key itself reports revokes each of the key's certificates, and no other", async () => {
+  const { key, der, sibling, ssh, reasons } = await oneKeyEverywhere();
+  const holder = new AcmeClient(ca, { signer: accountKeyOf('p256', key) });
+  expect((await holder.revoke(der, 1)).status).toBe(200);
+  expect(await reasons()).toEqual([1, 1, 1, null]);
+  expect((await crlEntry(ca, sibling)).reason).toBe(1);
+  expect(await audited(ca, { event: 'certificate_revoked', serial: ssh })).toMatchObject([
+    { actor: expect.stringMatching(/^key:/), detail: { reason: 'keyCompromise' } },
+  ]);
+});
+
+test("an operator's word does the same, even after an earlier revocation", async () => {
+  const { serial, reasons } = await oneKeyEverywhere();
+  await revokeCertificate(ca.session, serial, 'superseded');
+  expect(await reasons()).toEqual([4, null, null, null]);
+  await revokeCertificate(ca.session, serial, 'keyCompromise');
+  expect(await reasons()).toEqual([1, 1, 1, null]);
+});
+
+test("an account that orders with someone else's CSR can revoke only its own certificate", async () => {
+  const { key, owner, reasons } = await oneKeyEverywhere();
+  const borrower = await AcmeClient.registered(ca);
+  const order = await borrower.readyOrder(['a.test']);
+  await borrower.finalize(order, undefined, createCsr(key, [parseName('a.test')]));
+  const pem = (await borrower.post(present((await borrower.outcome(order)).certificate))).text;
+  const der = Buffer.from(present(pem.split('-----')[2]), 'base64');
+  expect((await borrower.revoke(der, 1)).status).toBe(200);
+  expect((await crlEntry(ca, der)).reason).toBe(1);
+  expect(await reasons()).toEqual([null, null, null, null]);
+  await owner.issue(['a.test'], {}, key);
+});
