@@ -33,9 +33,10 @@ export function httpTransport(address: string | URL, { timeoutMs = 60_000, ...op
         const headers = { 'content-type': MEDIA_TYPE, 'content-length': message.length };
         const either = signal ? AbortSignal.any([signal, timeout]) : timeout;
         // By default each message has its own connection: OpenSSL's server drops those that it promised to keep.
-        request(url, { agent: false, ...options, method: 'POST', headers, signal: either }, resolve)
-          .on('error', reject)
-          .end(message);
+        const sending = request(url, { agent: false, ...options, method: 'POST', headers, signal: either }, resolve);
+        // Over TLS, Nagle's algorithm would hold the message until the handshake's delayed ACK.
+        sending.setNoDelay(true);
+        sending.on('error', reject).end(message);
       });
       return await readReply(response, where);
     } catch (error) {
