@@ -6,6 +6,7 @@ import { createServer, type Server } from 'node:http';
 import { messageOf } from '../../errors.ts';
 import { formatDuration, MINUTE } from '../../formats/duration.ts';
 import { unverifiedClaims } from '../../network/oidc.ts';
+import { desktopEnvironment } from '../desktop.ts';
 import { endpointOf, loginFailed, type OidcClient, postForm, refusedBy, tokenSchema } from './endpoint.ts';
 
 const PATIENCE = 5 * MINUTE;
@@ -67,7 +68,7 @@ function awaitRedirect(server: Server, state: string): Promise<Record<string, st
 function openBrowser(url: string): void {
   const program = process.env.BROWSER || (process.platform === 'darwin' ? 'open' : 'xdg-open');
   // The address has been printed, so a machine with no browser has lost nothing.
-  spawn(program, [url], { stdio: 'ignore', detached: true })
+  spawn(program, [url], { stdio: 'ignore', detached: true, env: desktopEnvironment() })
     .on('error', () => {})
     .unref();
 }

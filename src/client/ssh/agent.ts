@@ -5,6 +5,7 @@ import { SECOND } from '../../formats/duration.ts';
 import type { SshCertificate } from '../../formats/ssh-certificate.ts';
 import { formatSshLine } from '../../formats/ssh-public-key.ts';
 import { printable } from '../../formats/text.ts';
+import { desktopEnvironment } from '../desktop.ts';
 import type { KeyFiles } from './key-files.ts';
 
 /** The agent drops the key and the certificate when that expires. */
@@ -21,6 +22,9 @@ export function addToAgent(files: KeyFiles, certificate: SshCertificate): void {
 }
 
 function sshAdd(...args: string[]) {
-  const env = { ...process.env, KEYWARD_TOKEN: undefined };
-  return spawnSync('ssh-add', args, { stdio: ['inherit', 'pipe', 'pipe'], encoding: 'utf8', env });
+  return spawnSync('ssh-add', args, {
+    stdio: ['inherit', 'pipe', 'pipe'],
+    encoding: 'utf8',
+    env: desktopEnvironment(),
+  });
 }
