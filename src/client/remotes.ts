@@ -12,8 +12,6 @@ import { readInput, replaceFile, SECRET } from '../files.ts';
 import { printable } from '../formats/text.ts';
 import type { SecretSource } from '../signers/secret.ts';
 
-export { remotesTable };
-
 export type Authentication =
   | { kind: 'none' }
   | { kind: 'token'; source: SecretSource }

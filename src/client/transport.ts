@@ -2,8 +2,8 @@
 import type { IncomingMessage } from 'node:http';
 import { isIPv4 } from 'node:net';
 import { hostOf } from '../config/values.ts';
-import { KeywardError } from '../errors.ts';
-import { type HttpResponse, sendHttp } from '../network/http-client.ts';
+import { codeOf, KeywardError, messageOf } from '../errors.ts';
+import { HTTP_FAILED, type HttpResponse, sendHttp } from '../network/http-client.ts';
 import { PluginError } from '../plugins/errors.ts';
 import { authenticatorFor } from './authenticator.ts';
 import type { Remote } from './remotes.ts';
@@ -11,6 +11,8 @@ import { streamHttp } from './stream.ts';
 import { openAgent } from './tls-identity.ts';
 
 const TIMEOUT_MS = 30_000;
+/** OpenSSL's codes for a chain that leads to no trusted root. */
+const UNKNOWN_ROOT = /^UNABLE_TO_(?:GET_ISSUER|VERIFY_LEAF)|SELF_SIGNED/;
 
 export interface TransportRequest {
   /** GET by default, or POST when there is a body. */
@@ -48,16 +50,26 @@ export async function openTransport(remote: Remote, signal?: AbortSignal): Promi
     ] as const;
   }
 
+  function fail(error: unknown): never {
+    throw explain(error, remote);
+  }
+
   return {
-    send: async (target, request = {}) => sendHttp(...(await prepare(target, request))).catch(blamePlugin),
-    stream: async (target, request = {}) => streamHttp(...(await prepare(target, request))).catch(blamePlugin),
+    send: async (target, request = {}) => sendHttp(...(await prepare(target, request))).catch(fail),
+    stream: async (target, request = {}) => streamHttp(...(await prepare(target, request))).catch(fail),
     close,
   };
 }
 
-/** A wrong PIN keeps its code, and does not pass for a network failure that is worth another try. */
-function blamePlugin(error: unknown): never {
-  throw error instanceof Error && error.cause instanceof PluginError ? error.cause : error;
+function explain(error: unknown, { caFile }: Remote): unknown {
+  const cause = error instanceof Error ? error.cause : undefined;
+  // A wrong PIN keeps its code, and does not pass for a network failure that is worth another try.
+  if (cause instanceof PluginError) return cause;
+  if (!UNKNOWN_ROOT.test(codeOf(cause) ?? '')) return error;
+  const advice = caFile
+    ? `check that ${caFile} holds the server's root`
+    : "give the server's root with --ca-cert, or pin it with `keyward remote add`";
+  return new KeywardError(HTTP_FAILED, `${messageOf(error)}; ${advice}`, { cause });
 }
 
 function refuseUnsafeChannel({ url, authentication: { kind } }: Remote): void {

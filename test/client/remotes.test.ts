@@ -94,6 +94,14 @@ describe('the transport', () => {
     expect((await test('--tls-signer', 'p')).stderr).toContain('--tls-signer: cannot be used with --client-cert');
   });
 
+  it('says how to trust a server whose root it does not know', async () => {
+    const [client, { url }] = [createClient(), await startServer()];
+    client.write('other.pem', pem(otherRoot));
+    expect((await client.run(['fetch', url])).stderr).toMatch(/http_failed.*; give the server's root with --ca-cert/);
+    const { stderr } = await client.run(['remote', 'test', '--url', url, '--ca-cert', 'other.pem']);
+    expect(stderr).toMatch(/check that \S+other.pem holds the server's root/);
+  });
+
   it("sends a token below the remote's URL, and to no other origin", async () => {
     const [client, server, other] = [createClient(), await startServer(), await startServer()];
     const authentication = { kind: 'token', source: { file: client.write('token', TOKEN) } } as const;
