@@ -34,6 +34,8 @@ export function watch(child: ChildProcess, { detached }: { detached: boolean }):
   const watchdogGone = new Promise((resolve) => watchdog.on('error', resolve).on('exit', resolve));
   child.on('exit', () => {
     if (detached) killGroup(pid);
+    // It is waited for only now, so that we leave no zombie behind.
+    watchdog.ref();
     if (!watchdog.stdin.writableEnded) watchdog.stdin.end('\n');
   });
   if (detached) return killChild;
