@@ -22,7 +22,7 @@ export function printRecord({ json }: GlobalOptions, record: object): Promise<vo
   return print(fields.map(([name, value]) => `${name.replaceAll('_', ' ').padEnd(width)}  ${cell(value)}\n`).join(''));
 }
 
-export interface Table<T> {
+interface Table<T> {
   columns: Record<string, (row: T) => unknown>;
   /** What to say when there are no rows. */
   empty: string;

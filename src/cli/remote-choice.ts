@@ -10,7 +10,7 @@ import { KeywardError } from '../errors.ts';
 import { quote } from '../formats/text.ts';
 import type { RemoteOptions } from './remote-options.ts';
 
-export interface ConfiguredRemote {
+interface ConfiguredRemote {
   name: string;
   file: string;
   settings: RemoteSettings;

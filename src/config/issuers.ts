@@ -52,7 +52,7 @@ const script = v.table({
 
 export const issuerSchema = v.table({ relay: relay.optional(), script: script.optional() });
 
-export type IssuerSettings = z.infer<typeof issuerSchema>;
+type IssuerSettings = z.infer<typeof issuerSchema>;
 export type RelaySettings = z.infer<typeof relay>;
 export type ScriptSettings = z.infer<typeof script>;
 

@@ -6,7 +6,7 @@ import { parseSshPublicKey, type SshPublicKey } from '../../formats/ssh-public-k
 import { type RemoteOptions, resolveRemote } from '../remote-options.ts';
 import { withoutHeaderCredential } from './ssh-remote.ts';
 
-export interface CaKeys extends Record<SshCertificateType, SshPublicKey[]> {
+interface CaKeys extends Record<SshCertificateType, SshPublicKey[]> {
   url: string;
 }
 
