@@ -1,8 +1,9 @@
-// The tarball, unpacked away from the checkout with only its declared dependencies beside it.
-import { mkdirSync, mkdtempSync, readFileSync, rmSync, symlinkSync, writeFileSync } from 'node:fs';
+// The package, away from the checkout. CI installs it from a git URL, with scripts/install-from-git.sh, and names that
+// project in PACKAGE_TEST_PROJECT. Otherwise the tarball is unpacked with only its declared dependencies beside it.
+import { mkdirSync, mkdtempSync, readdirSync, readFileSync, rmSync, symlinkSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { dirname, join, resolve } from 'node:path';
-import { extract, list } from 'tar';
+import { extract } from 'tar';
 import { afterAll, beforeAll, expect, onTestFinished, test } from 'vitest';
 import { z } from 'zod';
 import manifest from '../../package.json' with { type: 'json' };
@@ -13,7 +14,6 @@ import { freePort } from '../support/ports.ts';
 
 const project = mkdtempSync(join(tmpdir(), 'keyward-package-'));
 const installed = join(project, 'node_modules/keyward');
-const tarball = join(project, `keyward-${manifest.version}.tgz`);
 
 async function run(command: string, args: string[], options: ProgramOptions = {}): Promise<string> {
   const { code, stdout, stderr } = await startProgram(command, args, { cwd: project, ...options }).exited;
@@ -21,28 +21,37 @@ async function run(command: string, args: string[], options: ProgramOptions = {}
   return stdout;
 }
 
-beforeAll(async () => {
+async function unpack(): Promise<void> {
   // dist/ has just been built, and other tests are running from it.
   await run('npm', ['pack', '--offline', '--ignore-scripts', '--pack-destination', project], {
     cwd: '.',
     env: { HOME: project },
   });
   mkdirSync(installed, { recursive: true });
-  await extract({ file: tarball, cwd: installed, strip: 1 });
+  await extract({ file: join(project, `keyward-${manifest.version}.tgz`), cwd: installed, strip: 1 });
   for (const name of [...Object.keys({ ...manifest.dependencies, ...manifest.optionalDependencies }), '@types/node']) {
     const link = join(project, 'node_modules', name);
     mkdirSync(dirname(link), { recursive: true });
     symlinkSync(resolve('node_modules', name), link);
   }
+}
+
+beforeAll(async () => {
+  const given = process.env.PACKAGE_TEST_PROJECT;
+  if (given) symlinkSync(resolve(given, 'node_modules'), join(project, 'node_modules'));
+  else await unpack();
 });
 afterAll(() => rmSync(project, { recursive: true, force: true }));
 
-test('it holds no tests, keys or data, and the lock file names no registry', async () => {
-  const files: string[] = [];
-  await list({ file: tarball, onReadEntry: ({ path }) => files.push(path) });
-  expect(files).toContain('package/dist/web/index.html');
-  expect(files.filter((file) => /^package\/(test|data|bench)\/|\.(key|pem|db)$|keyward\.toml$/.test(file))).toEqual([]);
+test('it holds no tests, keys or data, and the lock file names no registry', () => {
+  const files = readdirSync(installed, { recursive: true, encoding: 'utf8' });
+  expect(files).toContain('dist/web/index.html');
+  expect(files.filter((file) => /^(test|data|bench)\/|\.(key|pem|db)$|keyward\.toml$/.test(file))).toEqual([]);
   expect(readFileSync('package-lock.json', 'utf8')).not.toContain('"resolved"');
+});
+
+test('it pins no version by overrides, which an install would not read', () => {
+  expect(JSON.parse(readFileSync(join(installed, 'package.json'), 'utf8'))).not.toHaveProperty('overrides');
 });
 
 test('its libraries import, with their types', async () => {
