@@ -11,7 +11,7 @@ import {
   fromAlgorithmIdentifier,
   Signed,
   signWith,
-  verifySignature,
+  verifyRequestSignature,
 } from './signature.ts';
 import { buildExtensions, type ExtensionContent } from './x509-content.ts';
 import { checkUnique, type Extension, Extensions, subjectAltName } from './x509-extensions.ts';
@@ -72,7 +72,7 @@ function checkPossession({ tbs, signatureAlgorithm, signature }: Signed, key: Pu
   if (key.bits > MAX_RSA_BITS) {
     throw new KeywardError('key_unsupported', `the CSR's RSA key has ${key.bits} bits; use at most ${MAX_RSA_BITS}`);
   }
-  if (!verifySignature(key, fromAlgorithmIdentifier(signatureAlgorithm), tbs, signature)) {
+  if (!verifyRequestSignature(key, fromAlgorithmIdentifier(signatureAlgorithm), tbs, signature)) {
     throw invalid('its signature does not match its public key');
   }
 }

@@ -4,6 +4,7 @@ import { KeywardError } from '../errors.ts';
 import { parseJson } from './json.ts';
 import { type KeyType, type PublicKey, toJwk } from './keys.ts';
 import { quote } from './text.ts';
+import { verifyOnce } from './verify-once.ts';
 
 /** RFC 7518 §3.1 and RFC 8037 §3.1. Each algorithm fits one type of key. */
 export const jwsAlgorithms: ReadonlyMap<string, { keyType: KeyType; digest: string | null }> = new Map([
@@ -65,7 +66,9 @@ export function verifyJws(jws: Jws, key: PublicKey): void {
   if (keyType !== key.type) {
     throw new KeywardError('jws_algorithm', `the JWS algorithm ${jws.header.alg} does not fit a ${key.type} key`);
   }
-  if (!verify(digest, jws.signingInput, { key: key.object, dsaEncoding: 'ieee-p1363' }, jws.signature)) {
+  const { signingInput, signature } = jws;
+  const check = () => verify(digest, signingInput, { key: key.object, dsaEncoding: 'ieee-p1363' }, signature);
+  if (!verifyOnce('jws', [key.spki, signingInput, signature], check)) {
     throw new KeywardError('jws_signature', 'the JWS signature does not verify');
   }
 }

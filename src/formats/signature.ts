@@ -4,6 +4,7 @@ import * as asn1 from './der/index.ts';
 import type { KeyType, PublicKey } from './keys.ts';
 import { oids } from './oids.ts';
 import { AlgorithmIdentifier, NULL_PARAMETERS } from './spki.ts';
+import { verifyOnce } from './verify-once.ts';
 
 type Hash = 'sha256' | 'sha384' | 'sha512';
 export type SignatureAlgorithm = `${'ecdsa' | 'rsa' | 'rsa-pss'}-${Hash}` | 'ed25519';
@@ -170,6 +171,17 @@ export function verifySignature(
   } catch {
     return false;
   }
+}
+
+/** For a signature in a request, which a front and then the worker verify. */
+export function verifyRequestSignature(
+  key: PublicKey,
+  scheme: SignatureScheme,
+  data: Buffer,
+  signature: Buffer,
+): boolean {
+  const method = `${scheme.algorithm} ${scheme.saltLength}`;
+  return verifyOnce(method, [key.spki, data, signature], () => verifySignature(key, scheme, data, signature));
 }
 
 export function encodeSigned(tbs: Buffer, algorithm: SignatureAlgorithm, signature: Buffer): Buffer {

@@ -1,6 +1,6 @@
 import { KeywardError } from '../errors.ts';
 import { keyHash } from '../formats/keys.ts';
-import { type Certificate, parseCertificate } from '../formats/x509.ts';
+import { type Certificate, parseCallersCertificate } from '../formats/x509.ts';
 import { findAuthority } from '../store/authorities.ts';
 import { certificatesWithSerial, checkNotCompromised, statusOf } from '../store/certificates.ts';
 import type { CertificateRow } from '../store/schema.ts';
@@ -36,7 +36,7 @@ export async function findOwnCertificate(
 /** TLS lets through certificates that our strict parser does not. None of those is ours. */
 function parseIfValid(der: Buffer): Certificate | undefined {
   try {
-    return parseCertificate(der);
+    return parseCallersCertificate(der);
   } catch (error) {
     if (error instanceof KeywardError) return undefined;
     throw error;

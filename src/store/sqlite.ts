@@ -29,6 +29,9 @@ export function openSqlite(path: string): Store {
   let flushing: Promise<void> | undefined;
   /** Set while a batch is uncommitted. Readers share the connection, and wait so as not to see its changes. */
   let batch: Promise<void> | undefined;
+  /** Set while reads wait for their snapshot. */
+  let opening: Promise<void> | undefined;
+  let inSnapshot = false;
 
   function statement({ text, name }: Sql): Database.Statement {
     if (name === undefined) return db.prepare(text);
@@ -129,12 +132,31 @@ export function openSqlite(path: string): Store {
     flushing = undefined;
   }
 
+  /**
+   * Taking the read lock costs as much as a query, so the reads of one turn of the event loop share it. It is let go
+   * before anything more is heard from outside, so no read misses a commit that its caller could know of.
+   */
+  async function openSnapshot(): Promise<void> {
+    await new Promise(setImmediate);
+    while (batch) await batch;
+    opening = undefined;
+    command('begin');
+    inSnapshot = true;
+    process.nextTick(() => {
+      inSnapshot = false;
+      if (db.open && db.inTransaction) command('commit');
+    });
+  }
+
   return {
     dialect: 'sqlite',
     listen: signals.listen,
     async select(sql) {
-      while (batch) await batch;
       try {
+        if (!inSnapshot) {
+          opening ??= openSnapshot();
+          await opening;
+        }
         return statement(sql).all(sql.values);
       } catch (error) {
         throw isOutage(error) || !db.open ? unavailable(error) : error;

@@ -1,9 +1,10 @@
 // RFC 9810 §5.1.
-import { randomBytes } from 'node:crypto';
+
 import { KeywardError } from '../../errors.ts';
 import * as asn1 from '../der/index.ts';
 import { bytesOf, readElement } from '../der/reader.ts';
 import { GeneralName } from '../general-name.ts';
+import { randomPublicBytes } from '../random.ts';
 import { AlgorithmIdentifier } from '../spki.ts';
 import { encodeDn } from '../x509-name.ts';
 import { Body, Encodings, InfoItem } from './body.ts';
@@ -132,5 +133,5 @@ export function certProfileOf({ generalInfo }: Header): string | undefined {
 
 /** For nonces, salts and transaction identifiers. */
 export function newNonce(): Buffer {
-  return randomBytes(NONCE_BYTES);
+  return randomPublicBytes(NONCE_BYTES);
 }

@@ -1,7 +1,6 @@
 // RFC 9810 §5.1.3: making and checking the protection of a message. Whom to trust is for the caller to say.
 import { isUtf8 } from 'node:buffer';
-import { hash, type KeyObject, timingSafeEqual } from 'node:crypto';
-import { LRUCache } from 'lru-cache';
+import { type KeyObject, timingSafeEqual } from 'node:crypto';
 import { KeywardError } from '../../errors.ts';
 import type { GeneralName } from '../general-name.ts';
 import { publicKeyOf } from '../keys.ts';
@@ -11,9 +10,11 @@ import {
   type SignatureAlgorithm,
   signWith,
   toAlgorithmIdentifier,
+  verifyRequestSignature,
   verifySignature,
 } from '../signature.ts';
-import { type Certificate, parseCertificate } from '../x509.ts';
+import { verifyOnce } from '../verify-once.ts';
+import { type Certificate, parseCallersCertificate, parseCertificate } from '../x509.ts';
 import { commonNamesOf, isSameDn } from '../x509-name.ts';
 import {
   computeMac,
@@ -58,33 +59,17 @@ function referenceOf({ senderKid, sender }: Header): string | undefined {
   return failingWith('badDataFormat', () => commonNamesOf(sender.value)).at(-1);
 }
 
-/** Where a front and the worker are one process, the second check of a message need not derive its key again. */
-const recentlyValid = new LRUCache<string, true>({ max: 1024 });
-const NOTHING = Buffer.alloc(0);
-
 export function hasValidMac({ protectedPart, protection }: Message, suite: MacSuite, secret: Buffer): boolean {
+  if (!protection) return false;
   // The suite is part of the header, so these three decide the outcome.
-  const id = hash('sha256', Buffer.concat([hash('sha256', secret, 'buffer'), protectedPart, protection ?? NOTHING]));
-  if (recentlyValid.delete(id)) return true;
-  const expected = computeMac(suite, secret, protectedPart);
-  const isValid = protection?.length === expected.length && timingSafeEqual(protection, expected);
-  if (isValid) recentlyValid.set(id, true);
-  return isValid;
+  return verifyOnce('cmp-mac', [secret, protectedPart, protection], () => {
+    const expected = computeMac(suite, secret, protectedPart);
+    return protection.length === expected.length && timingSafeEqual(protection, expected);
+  });
 }
 
-/** Every message of a transaction carries the same certificate. */
-const recentSigners = new LRUCache<string, Certificate>({
-  maxSize: 512 * 1024,
-  sizeCalculation: ({ der }) => der.length,
-});
-
 export function parseSigner(der: Buffer): Certificate {
-  const id = der.toString('latin1');
-  const recent = recentSigners.get(id);
-  if (recent) return recent;
-  const certificate = failingWith('badMessageCheck', () => parseCertificate(Buffer.from(der)));
-  recentSigners.set(id, certificate);
-  return certificate;
+  return failingWith('badMessageCheck', () => parseCallersCertificate(der));
 }
 
 /** RFC 9483 §3.5: the header names this certificate, which may sign, and its key signed the message. */
@@ -100,7 +85,7 @@ export function checkSignature({ header, protectedPart, protection }: Message, s
   if (senderKid && signer.subjectKeyId && !senderKid.equals(signer.subjectKeyId)) {
     throw new CmpError('badMessageCheck', "the senderKID is not the key identifier of the signer's certificate");
   }
-  if (!verifySignature(signer.publicKey, scheme, protectedPart, protection)) {
+  if (!verifyRequestSignature(signer.publicKey, scheme, protectedPart, protection)) {
     throw new CmpError('badMessageCheck', "the signature does not match the signer's certificate");
   }
   if (signer.keyUsage.length > 0 && !signer.keyUsage.includes('digitalSignature')) {

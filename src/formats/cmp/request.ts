@@ -5,7 +5,7 @@ import * as asn1 from '../der/index.ts';
 import { fromGeneralNames, GeneralName } from '../general-name.ts';
 import { type PublicKey, parsePublicKey } from '../keys.ts';
 import { oids } from '../oids.ts';
-import { fromAlgorithmIdentifier, Signed, verifySignature } from '../signature.ts';
+import { fromAlgorithmIdentifier, Signed, verifyRequestSignature } from '../signature.ts';
 import { SubjectPublicKeyInfo } from '../spki.ts';
 import type { Certificate } from '../x509.ts';
 import { checkUnique, type Extension, Extensions, subjectAltName } from '../x509-extensions.ts';
@@ -123,7 +123,7 @@ function checkProof({ request, proof }: CertReqMsg, key: PublicKey, header: Head
   if (proof.type === 'signature') {
     const { input, algorithm, signature } = proof.value;
     const scheme = failingWith('badAlg', () => fromAlgorithmIdentifier(algorithm));
-    if (verifySignature(key, scheme, input ? signedInput(input, key, header) : request.der, signature))
+    if (verifyRequestSignature(key, scheme, input ? signedInput(input, key, header) : request.der, signature))
       return 'signature';
     throw new CmpError('badPOP', 'the proof of possession does not match the public key');
   }
