@@ -6,9 +6,10 @@ import { measure, measureIdle, warmUp } from './measure.ts';
 import { type Options, parseOptions } from './options.ts';
 import { describeMachine, type Result, renderResults } from './report.ts';
 import type { Target, Workload } from './workload.ts';
-import { acmeOrder } from './workloads/acme-order.ts';
+import { acmeOrder, unusualOrders } from './workloads/acme-order.ts';
 import { ariLookup } from './workloads/ari.ts';
 import { cmpWorkloads } from './workloads/cmp.ts';
+import { cmpPoll } from './workloads/cmp-poll.ts';
 import { bulkWork, largeInventory } from './workloads/inventory.ts';
 import { mutualTls } from './workloads/mutual-tls.ts';
 import { ocspQuery, ordersUnderOcspFlood } from './workloads/ocsp.ts';
@@ -16,6 +17,7 @@ import { sshCertificate } from './workloads/ssh.ts';
 
 const WORKLOADS: Workload[] = [
   acmeOrder,
+  ...unusualOrders,
   sshCertificate,
   ocspQuery,
   ariLookup,
@@ -24,6 +26,7 @@ const WORKLOADS: Workload[] = [
   largeInventory,
   bulkWork,
   ...cmpWorkloads,
+  cmpPoll,
 ];
 
 /** One client alone is too little load to bring a server's JIT compiler and pools to their steady state. */

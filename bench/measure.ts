@@ -10,6 +10,8 @@ export interface Measurement {
   p50Ms: number;
   p99Ms: number;
   peakBytes: number;
+  /** From the second fifth of the window to the last, by their peaks. */
+  growthBytes: number;
   /** Shares of one core. The rate is the server's limit only while the load's share is well under 1. */
   serverBusy: number;
   loadBusy: number;
@@ -46,6 +48,8 @@ export async function measure(server: Server, load: Load, { warmup, duration }: 
   const serverCpuMs = total(cpuMs) - before.server;
   clearInterval(sampler);
 
+  const peakOfFifth = (nth: number) =>
+    Math.max(...memory.slice((memory.length * nth) / 5, Math.ceil((memory.length * (nth + 1)) / 5)));
   latenciesMs.sort((a, b) => a - b);
   return {
     clients: load.clients.length,
@@ -54,6 +58,7 @@ export async function measure(server: Server, load: Load, { warmup, duration }: 
     p50Ms: percentile(latenciesMs, 0.5),
     p99Ms: percentile(latenciesMs, 0.99),
     peakBytes: Math.max(...memory, total(residentBytes)),
+    growthBytes: peakOfFifth(4) - peakOfFifth(1),
     serverBusy: serverCpuMs / elapsedMs,
     loadBusy: (loadCpu.user + loadCpu.system) / 1000 / elapsedMs,
     errors,

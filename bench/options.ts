@@ -20,7 +20,7 @@ export function parseOptions(known: Workload[]): Options {
     .option('--workloads <names>', 'comma-separated workloads', listOf(oneOf(workloads)), workloads)
     .option('--targets <names>', 'comma-separated servers', listOf(oneOf(targets)), targets)
     .option('--clients <counts>', 'comma-separated numbers of concurrent clients', listOf(within(1, 1024)), [1, 16, 64])
-    .option('--duration <seconds>', 'length of each timed window', within(1, 600), 10)
+    .option('--duration <seconds>', 'length of each timed window', within(1, 3600), 10)
     .option('--warmup <seconds>', 'untimed load before each window', within(1, 600), 5)
     .option('--idle <seconds>', "time over which Keyward's idle CPU is measured; 0 skips it", within(0, 600), 10)
     .option('--cpu-prof', 'write <target>-<process>.cpuprofile for each Keyward process, which slows it', false)

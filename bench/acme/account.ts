@@ -1,7 +1,7 @@
 import { createHash, sign } from 'node:crypto';
 import * as z from 'zod';
 import type { HttpsConnection, Response } from '../https-connection.ts';
-import { generateP256Key } from './p256.ts';
+import { generateEcKey } from './keys.ts';
 
 const directorySchema = z.object({ newNonce: z.string(), newAccount: z.string(), newOrder: z.string() });
 
@@ -17,7 +17,7 @@ const NONCE_ATTEMPTS = 3;
 
 export async function registerAccount(connection: HttpsConnection, directoryUrl: string): Promise<Account> {
   const directory = parseJson(directorySchema, await connection.request('GET', directoryUrl));
-  const { privateKey, jwk } = generateP256Key();
+  const { privateKey, jwk } = generateEcKey();
   let identity: object = { jwk };
   let nonce: string | undefined;
 

@@ -1,15 +1,19 @@
 import { X509Certificate } from 'node:crypto';
 import type { Applicant } from './applicant.ts';
 
-/** Throws unless the chain is current, leads to the root, and certifies exactly the applicant's name and key. */
-export function verifyChain(chainPem: string, { name, spki }: Applicant, rootPem: string): void {
+/** Throws unless the chain is current, leads to the root, and certifies exactly the applicant's names and key. */
+export function verifyChain(chainPem: string, { names, spki }: Applicant, rootPem: string): void {
   const blocks = chainPem.match(/-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----/g) ?? [];
   const chain = blocks.map((block) => new X509Certificate(block));
   const root = new X509Certificate(rootPem);
-  const wrong = (reason: string) => new Error(`The certificate for ${name} ${reason}:\n${chainPem}`);
+  const wrong = (reason: string) => new Error(`The certificate for ${names[0]} ${reason}:\n${chainPem}`);
 
   const [leaf] = chain;
-  if (leaf?.subjectAltName !== `DNS:${name}`) throw wrong('has other names');
+  const asked = names
+    .map((name) => `DNS:${name}`)
+    .sort()
+    .join();
+  if (leaf?.subjectAltName?.split(', ').sort().join() !== asked) throw wrong('has other names');
   if (!leaf.publicKey.export({ type: 'spki', format: 'der' }).equals(spki)) throw wrong('has another key');
   if (leaf.ca) throw wrong('is a CA');
   for (const [at, certificate] of chain.entries()) {

@@ -1,9 +1,9 @@
-import { type Http01Server, startHttp01Server } from '../../test/support/challenge-servers.ts';
-import { startDnsServer } from '../../test/support/dns-server.ts';
 import { registerAccount } from '../acme/account.ts';
 import { type Applicant, newApplicant } from '../acme/applicant.ts';
+import { type Solver, startSolver } from '../acme/challenges.ts';
+import { generateEcKey, generateRsa4096Key, type KeyPair } from '../acme/keys.ts';
 import { orderCertificate } from '../acme/order.ts';
-import { type AcmeServer, DNS_PORT, HTTP_PORT } from '../acme/server.ts';
+import type { AcmeServer } from '../acme/server.ts';
 import { verifyChain } from '../acme/verify.ts';
 import { httpsConnection } from '../https-connection.ts';
 import { startCaddy } from '../servers/caddy.ts';
@@ -12,6 +12,14 @@ import { startKeywardOnKms, startKeywardOnPlugin, startKeywardOnToken } from '..
 import { startPebble } from '../servers/pebble.ts';
 import { startVaultAcme } from '../servers/vault.ts';
 import type { Load, Site, Target, Workload } from '../workload.ts';
+
+interface Shape {
+  newKey(): KeyPair;
+  names: number;
+  challenge: Solver['type'];
+  /** Each order comes with a new TLS connection and a new account. */
+  isStranger: boolean;
+}
 
 const SAMPLE_EVERY = 20;
 
@@ -31,18 +39,31 @@ export const acmeOrder: Workload = {
   },
 };
 
-export function ordersFrom(start: (site: Site) => Promise<AcmeServer>): Target {
+const variations: [name: string, title: string, Partial<Shape>][] = [
+  ['p384', 'for P-384 keys', { newKey: () => generateEcKey('P-384') }],
+  ['rsa4096', 'for RSA-4096 keys', { newKey: generateRsa4096Key }],
+  ['names', 'of 100 names', { names: 100 }],
+  ['dns', 'by dns-01', { challenge: 'dns-01' }],
+  ['stranger', 'each with a new TLS connection and a new account', { isStranger: true }],
+];
+
+export const unusualOrders: Workload[] = variations.map(([name, title, shape]) => ({
+  name: `acme-${name}`,
+  title: `ACME orders, ${title}`,
+  targets: { keyward: ordersFrom(startKeyward, shape), pebble: ordersFrom(startPebble, shape) },
+}));
+
+export function ordersFrom(start: (site: Site) => Promise<AcmeServer>, changes: Partial<Shape> = {}): Target {
+  const shape: Shape = { newKey: generateEcKey, names: 1, challenge: 'http-01', isStranger: false, ...changes };
   return async (site) => {
-    const dns = await startDnsServer({ port: DNS_PORT });
-    site.defer(dns.close);
-    const http01 = await startHttp01Server({ port: HTTP_PORT });
-    site.defer(http01.close);
+    const solver = await startSolver(site, shape.challenge);
     const server = await start(site);
-    return { server, connect: (clients) => connect(site, server, http01, clients) };
+    return { server, connect: (clients) => connect(site, server, solver, shape, clients) };
   };
 }
 
-async function connect(site: Site, server: AcmeServer, http01: Http01Server, count: number): Promise<Load> {
+async function connect(site: Site, server: AcmeServer, solver: Solver, shape: Shape, count: number): Promise<Load> {
+  const nextApplicant = () => newApplicant(shape.newKey(), shape.names);
   let prepared: Applicant[] = [];
   let sample: { applicant: Applicant; chain: string }[] = [];
   let issued = 0;
@@ -50,10 +71,14 @@ async function connect(site: Site, server: AcmeServer, http01: Http01Server, cou
   async function newClient(): Promise<() => Promise<void>> {
     const connection = httpsConnection(server.directoryUrl, server.listenerTrust);
     site.defer(async () => connection.close());
-    const account = await registerAccount(connection, server.directoryUrl);
+    let account = await registerAccount(connection, server.directoryUrl);
     return async () => {
-      const applicant = prepared.pop() ?? newApplicant();
-      const chain = await orderCertificate(account, applicant, http01);
+      if (shape.isStranger) {
+        connection.close();
+        account = await registerAccount(connection, server.directoryUrl);
+      }
+      const applicant = prepared.pop() ?? nextApplicant();
+      const chain = await orderCertificate(account, applicant, solver);
       if (issued++ % SAMPLE_EVERY === 0) sample.push({ applicant, chain });
     };
   }
@@ -61,7 +86,7 @@ async function connect(site: Site, server: AcmeServer, http01: Http01Server, cou
   return {
     clients: await Promise.all(Array.from({ length: count }, newClient)),
     prepare(orders) {
-      prepared = Array.from({ length: orders }, newApplicant);
+      prepared = Array.from({ length: orders }, nextApplicant);
       sample = [];
       issued = 0;
     },

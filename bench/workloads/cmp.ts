@@ -9,7 +9,7 @@ import { privateKeyPem } from '../../src/formats/private-key.ts';
 import { holder, root } from '../../test/cmp/pki.ts';
 import { startProgram } from '../../test/support/peers.ts';
 import { freePort } from '../../test/support/ports.ts';
-import { startKeyward } from '../servers/keyward.ts';
+import { type Deployment, startKeyward } from '../servers/keyward.ts';
 import { startPinned } from '../servers/pinned-process.ts';
 import type { Server, Site, Target, Workload } from '../workload.ts';
 
@@ -27,14 +27,15 @@ interface CmpServer extends Server {
 export const cmpWorkloads: Workload[] = (['mac', 'signed'] as const).map((protection) => ({
   name: `cmp-${protection}`,
   title: `CMP, ${protection === 'mac' ? 'ir with a MAC' : 'signed cr'} and certConf: runs of ${TRANSACTIONS_PER_RUN} transactions`,
-  targets: { keyward: transactions(keyward, protection), 'openssl-mock': transactions(mock, protection) },
+  targets: { keyward: transactions(startKeywardCmp, protection), 'openssl-mock': transactions(mock, protection) },
 }));
 
-async function keyward(site: Site): Promise<CmpServer> {
-  const server = await startKeyward(site);
+export async function startKeywardCmp(site: Site, deployment?: Deployment) {
+  const server = await startKeyward(site, deployment);
   const created = await server.run(['credential', 'create', '--kind', 'cmp', '--name', 'bench', '--json']);
   const credential = z.object({ id: z.string(), secret: z.string() }).parse(JSON.parse(created));
-  return { ...server, ...credential, url: `${server.plainUrl}/.well-known/cmp`, rootFile: 'data/ca/root.pem' };
+  const [url, secureUrl] = [`${server.plainUrl}/.well-known/cmp`, `${server.url}/.well-known/cmp`];
+  return { ...server, ...credential, url, secureUrl, rootFile: 'data/ca/root.pem' };
 }
 
 /** It answers every request with one fixed certificate, and stores nothing. */
