@@ -14,6 +14,8 @@ interface ConfiguredRemote {
   name: string;
   file: string;
   settings: RemoteSettings;
+  /** The file lies in the working folder, and nobody named it. */
+  isStray?: boolean;
 }
 
 const invalid = (message: string) => new KeywardError('option_invalid', message);
@@ -24,6 +26,7 @@ export function chooseRemote(options: RemoteOptions): Remote {
   if (options.remote !== undefined && options.url !== undefined) throw invalid('give --remote or --url, not both');
   const configured = options.url === undefined ? findRemote(options) : undefined;
   const settings = applyOptions(configured?.settings ?? {}, options);
+  if (configured?.isStray && settings.tls_signer && !options.tlsSigner) throw strayPlugin(configured);
   const base = configured ? dirname(configured.file) : process.cwd();
   const own = authenticationOf(settings, base, clientPaths(options.clientConfig).plugins);
   const byVariable = own.kind === 'none' && options.takesToken && process.env[TOKEN_VARIABLE];
@@ -35,6 +38,13 @@ export function chooseRemote(options: RemoteOptions): Remote {
   };
 }
 
+/** A plugin is a program, and its parameters can name a library for it to load. */
+function strayPlugin({ name, file }: ConfiguredRemote): KeywardError {
+  const fault = `the remote ${quote(name)} names a signer plugin, and ${file} was only found in the working folder`;
+  const fix = "if you trust that file, name it with --config, or move the remote to the client's configuration";
+  return new KeywardError('remote_plugin_refused', `${fault}; ${fix}`);
+}
+
 export function clientRemotes(options: RemoteOptions): ConfiguredRemote[] {
   const { file } = clientPaths(options.clientConfig);
   return [...readRemotes(file)].map(([name, settings]) => ({ name, file, settings }));
@@ -42,7 +52,8 @@ export function clientRemotes(options: RemoteOptions): ConfiguredRemote[] {
 
 export function serverRemotes(options: RemoteOptions): ConfiguredRemote[] {
   const file = configFile(options.config, process.env);
-  return [...readRemotes(file, 'ignore')].map(([name, settings]) => ({ name, file, settings }));
+  const isStray = (options.config ?? process.env.KEYWARD_CONFIG) === undefined;
+  return [...readRemotes(file, 'ignore')].map(([name, settings]) => ({ name, file, settings, isStray }));
 }
 
 /** The server's file may be a stranger's, in the working folder. So it is never the default, and hides nothing. */

@@ -6,6 +6,7 @@ import { openTransport } from '../../src/client/transport.ts';
 import { privateKeyPem } from '../../src/formats/private-key.ts';
 import { fingerprint } from '../../src/formats/x509.ts';
 import { keyPair, refusal } from '../formats/fixtures.ts';
+import { installPlugin } from '../support/plugin.ts';
 import { certificateFor, createClient, otherRoot, pem, root, startServer, TOKEN } from './fixture.ts';
 
 describe("the client's configuration", () => {
@@ -30,6 +31,27 @@ describe("the client's configuration", () => {
     expect((await client.run(['remote', 'test'], { T: TOKEN })).stderr).toContain('no server was named');
     client.configure(`[remotes.a]\nurl = "${url}"\nca_cert = "~/root.pem"`);
     expect((await client.run(['remote', 'test', 'a'], { T: TOKEN })).stderr).toMatch(/unauthenticated.*no credential/);
+  });
+
+  it('runs no plugin or module that keyward.toml names, unless that file was asked for', async () => {
+    const [client, { url }, bob] = [createClient(), await startServer(), keyPair('p256', 'bob')];
+    const plugin = installPlugin(join(client.folder, 'card'), bob.privateKey, certificateFor('bob', bob.publicKey));
+    client.write('signer', `#!/bin/sh\n: >ran\nexec '${plugin.path}' "$@"\n`, 0o755);
+    const remote = (name: string, signer: string, params: string) =>
+      `[remotes.${name}]\nurl = "${url}"\nca_cert = "root.pem"\ntls_signer = "${signer}"\ntls_signer_params.${params}\n`;
+    const remotes = [remote('a', './signer', `state = "${plugin.state}"`), remote('b', 'pkcs11', 'module = "./x.so"')];
+    client.write('keyward.toml', remotes.join(''));
+
+    for (const command of ['remote test a', 'remote test b', 'fetch / --remote a', 'ssh sign --remote a']) {
+      expect((await client.run(command.split(' '))).stderr).toMatch(/remote_plugin_refused.*--config/);
+    }
+    expect((await client.run(['remote', 'list'])).stdout).toContain('tls_signer');
+    expect((await client.run(['remote', 'test', 'a', '--token-file', client.write('t', TOKEN)])).code).toBe(0);
+    expect(existsSync(join(client.folder, 'ran'))).toBe(false);
+
+    expect((await client.run(['remote', 'test', 'a', '--config', 'keyward.toml'])).stdout).toContain('bob');
+    expect((await client.run(['remote', 'test', 'a'], { KEYWARD_CONFIG: 'keyward.toml' })).stdout).toContain('bob');
+    expect(existsSync(join(client.folder, 'ran'))).toBe(true);
   });
 });
 
