@@ -2,12 +2,13 @@
 import { hash } from 'node:crypto';
 import { DAY, HOUR } from '../../src/formats/duration.ts';
 import { generateKey } from '../../src/formats/keys.ts';
+import { memorySigner } from '../../src/signers/memory.ts';
 import { idAt } from '../../src/store/ids.ts';
 import { absorbBatch } from '../../src/store/search/backlog.ts';
 import { countRefusals } from '../../src/store/search/tallies.ts';
 import type { Store, Transaction } from '../../src/store/store.ts';
 import { certify, leafContent } from '../../test/formats/fixtures.ts';
-import { issue, newKey, signerOf } from '../../test/ssh/fixtures.ts';
+import { issue, newKey } from '../../test/ssh/fixtures.ts';
 
 const BATCH = 5000;
 const HISTORY = 180 * DAY;
@@ -48,7 +49,7 @@ const run = (tx: Transaction, text: string, ...values: unknown[]) =>
 export async function fill(store: Store, stock: Stock): Promise<void> {
   const x509 = certify(leafContent());
   const request = { type: 'user' as const, publicKey: newKey(), principals: ['user'] };
-  const { blob } = (await issue(signerOf(generateKey('ed25519')), request)).certificate;
+  const { blob } = (await issue(memorySigner(generateKey('ed25519')), request)).certificate;
   const [elements, bytes] =
     store.dialect === 'sqlite'
       ? ['jsonb_each($3)', "unhex(iif(value ->> 3 = 'ssh', $1, $2) || (value ->> 8))"]

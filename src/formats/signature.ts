@@ -6,7 +6,8 @@ import { oids } from './oids.ts';
 import { AlgorithmIdentifier, NULL_PARAMETERS } from './spki.ts';
 import { verifyOnce } from './verify-once.ts';
 
-type Hash = 'sha256' | 'sha384' | 'sha512';
+export const hashNames = ['sha256', 'sha384', 'sha512'] as const;
+export type Hash = (typeof hashNames)[number];
 export type SignatureAlgorithm = `${'ecdsa' | 'rsa' | 'rsa-pss'}-${Hash}` | 'ed25519';
 
 /** An algorithm as someone else's AlgorithmIdentifier gives it. Only RSA-PSS has a salt. */
@@ -21,6 +22,9 @@ export interface Signed {
   signatureAlgorithm: AlgorithmIdentifier;
   signature: Buffer;
 }
+
+/** RFC 3279 §2.2.3. */
+export const EcdsaSignature = asn1.sequence({ r: asn1.unsignedInteger, s: asn1.unsignedInteger });
 
 export const Signed: asn1.TaggedCodec<Signed> = asn1.sequence({
   tbs: asn1.any,
@@ -108,7 +112,7 @@ export function fromAlgorithmIdentifier(identifier: AlgorithmIdentifier): Signat
 function fromPssParameters(parameters: Buffer | undefined): SignatureScheme {
   if (!parameters) throw unsupported('RSA-PSS lacks its parameters');
   const { hash, mask, saltLength, trailerField } = asn1.decode(PssParameters, parameters, 'the RSA-PSS algorithm');
-  const name = (['sha256', 'sha384', 'sha512'] as const).find((candidate) => oids[candidate] === hash?.oid);
+  const name = hashNames.find((candidate) => oids[candidate] === hash?.oid);
   if (!hash || !name) throw unknownAlgorithm(hash?.oid ?? oids.sha1);
   if (mask?.oid !== oids.mgf1 || mask.hash.oid !== hash.oid) throw unsupported(`RSA-PSS must use MGF1 with ${name}`);
   const inRange = saltLength >= 0 && saltLength <= MAX_SALT_LENGTH && trailerField === 1;

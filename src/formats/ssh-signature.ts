@@ -1,7 +1,7 @@
 import { KeywardError } from '../errors.ts';
 import * as asn1 from './der/index.ts';
 import type { KeyType, PublicKey } from './keys.ts';
-import { type SignatureAlgorithm, verifySignature } from './signature.ts';
+import { EcdsaSignature, type SignatureAlgorithm, verifySignature } from './signature.ts';
 import { SshReader, SshWriter, sshKeyNames } from './ssh-wire.ts';
 
 interface SshScheme {
@@ -27,9 +27,6 @@ const schemes: Record<KeyType, SshScheme[]> = {
   p521: [{ name: sshKeyNames.p521, algorithm: 'ecdsa-sha512' }],
   ed25519: [{ name: sshKeyNames.ed25519, algorithm: 'ed25519' }],
 };
-
-/** RFC 3279 §2.2.3. */
-const EcdsaSignature = asn1.sequence({ r: asn1.unsignedInteger, s: asn1.unsignedInteger });
 
 async function chooseSshScheme(key: SshSigningKey): Promise<SshScheme> {
   const algorithms = await key.algorithms();

@@ -4,3 +4,8 @@ import { createRequire } from 'node:module';
 export function builtFile(name: string): string {
   return createRequire(import.meta.url).resolve(`#dist/${name}`);
 }
+
+/** By name. */
+export function shippedPlugins(): Map<string, string> {
+  return new Map([['pkcs11', builtFile('keyward-pkcs11.js')]]);
+}

@@ -2,7 +2,7 @@
 import { decodeFirst, encode } from 'cborg';
 import { messageOf } from '../errors.ts';
 import type { KeyType } from '../formats/keys.ts';
-import type { SignatureAlgorithm } from '../formats/signature.ts';
+import { hashNames, type SignatureAlgorithm } from '../formats/signature.ts';
 
 export const MANIFEST_FLAG = '--rsh-plugin-manifest';
 export const SIGNER_HOOK = 'tls-signer';
@@ -11,7 +11,6 @@ export const API_VERSION = 2;
 export const MAX_MESSAGE_BYTES = 1024 * 1024 + 1024;
 /** The values of Go's crypto.Hash. */
 const HASH_NUMBERS = { sha256: 5, sha384: 6, sha512: 7 } as const;
-export const hashNames = ['sha256', 'sha384', 'sha512'] as const;
 const SALT_AS_LONG_AS_HASH = -1;
 
 export type Message = Record<string, unknown>;

@@ -17,8 +17,9 @@ import { sshKeyOf } from '../../src/formats/ssh-public-key.ts';
 import { SshWriter } from '../../src/formats/ssh-wire.ts';
 import { parseCertificate } from '../../src/formats/x509.ts';
 import { reasonCode } from '../../src/formats/x509-extensions.ts';
+import { memorySigner } from '../../src/signers/memory.ts';
 import { caContent, caName, certify, dns, hex, keyPair, keyTypes, leafContent, signed } from '../formats/fixtures.ts';
-import { issue, NOW, newSecurityKey, signerOf } from '../ssh/fixtures.ts';
+import { issue, NOW, newSecurityKey } from '../ssh/fixtures.ts';
 
 const { privateKey: key, publicKey } = keyPair('p256', 'leaf');
 const { names, subject, serial } = leafContent();
@@ -148,7 +149,7 @@ export const binding = encodeJws({ alg: 'HS256', kid: 'id', url }, jwk, (input) 
   createHmac('sha256', 'secret').update(input).digest(),
 );
 
-const sshSigner = signerOf(keyPair('ed25519').privateKey);
+const sshSigner = memorySigner(keyPair('ed25519').privateKey);
 export const sshCa = sshKeyOf(sshSigner.publicKey);
 export const sshKeys = [
   ...keyTypes.map((type) => sshKeyOf(keyPair(type).publicKey)),
@@ -166,7 +167,7 @@ const user = await issue(sshSigner, {
 export const sshCertificates = [host.certificate.blob, user.certificate.blob];
 
 const context = { audience: 'https://ca.test', body: '{}', now: NOW };
-const [seconds, signature = ''] = (await createHostProof(signerOf(key), host.certificate, context)).split('.');
+const [seconds, signature = ''] = (await createHostProof(memorySigner(key), host.certificate, context)).split('.');
 export const proof = { context, seconds, signature: Buffer.from(signature, 'base64') };
 
 export const sshRequests = (line: string) => [

@@ -9,13 +9,14 @@ import { certificateHistory, listAudit } from '../../src/operations/audit.ts';
 import { listCertificates } from '../../src/operations/inventory.ts';
 import { overview } from '../../src/operations/overview.ts';
 import type { Session } from '../../src/operations/session.ts';
+import { memorySigner } from '../../src/signers/memory.ts';
 import { type CertificateFilter, markRevoked, statusOf } from '../../src/store/certificates.ts';
 import { newId } from '../../src/store/ids.ts';
 import type { CertificateRow } from '../../src/store/schema.ts';
 import { countRefusals } from '../../src/store/search/tallies.ts';
 import type { Store } from '../../src/store/store.ts';
 import { eventually, ownCa } from '../acme/records.ts';
-import { issue, newKey, newSecurityKey, signerOf } from '../ssh/fixtures.ts';
+import { issue, newKey, newSecurityKey } from '../ssh/fixtures.ts';
 import { count, twoStores } from '../store/fixture.ts';
 import { all, certificateAt, indexAll, stock } from './inventory-fixture.ts';
 
@@ -166,7 +167,7 @@ test('a search for one old row, or for none, reads no more rows than that', asyn
 test.each([false, true])('one box takes names, serials, fingerprints and requesters (indexed: %s)', async (indexed) => {
   const session = await emptySession();
   const publicKey = newSecurityKey('ed25519');
-  const { certificate } = await issue(signerOf(generateKey('ed25519')), {
+  const { certificate } = await issue(memorySigner(generateKey('ed25519')), {
     type: 'user',
     publicKey,
     principals: ['alice'],
@@ -213,7 +214,7 @@ test('an SSH key of any type is found by the fingerprint that sshd logs', async 
   const session = await emptySession();
   const keys = [...(['ed25519', 'p256', 'p384', 'rsa'] as const).map((type) => newKey(type)), newSecurityKey('p256')];
   for (const publicKey of keys) {
-    const { certificate } = await issue(signerOf(generateKey('ed25519')), {
+    const { certificate } = await issue(memorySigner(generateKey('ed25519')), {
       type: 'user',
       publicKey,
       principals: ['a'],

@@ -15,7 +15,6 @@ export const NOW = Date.UTC(2030, 0, 1);
 export const ACCOUNT = '111122223333';
 export const plainTypes = ['ed25519', 'p256', 'p384', 'p521', 'rsa'] as const;
 
-export const signerOf = memorySigner;
 export const newSigner = (type: KeyType = 'ed25519') => memorySigner(generateKey(type));
 export const newKey = (type: KeyType = 'ed25519') => sshKeyOf(newSigner(type).publicKey);
 

@@ -1,6 +1,6 @@
 import { Readable } from 'node:stream';
 import { clientPaths } from '../../client/paths.ts';
-import { shippedPlugins } from '../../client/tls-signer/built-file.ts';
+import { shippedPlugins } from '../../plugins/built-file.ts';
 import { listPlugins } from '../../plugins/discovery.ts';
 import type { Manifest } from '../../plugins/manifest.ts';
 import { printList } from '../output.ts';

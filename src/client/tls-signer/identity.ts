@@ -3,13 +3,13 @@ import type { SecureContext } from 'node:tls';
 import { isatty } from 'node:tty';
 import { KeywardError, messageOf } from '../../errors.ts';
 import { toPem } from '../../formats/pem.ts';
+import { type Hash, hashNames } from '../../formats/signature.ts';
+import { shippedPlugins } from '../../plugins/built-file.ts';
 import { findPlugin } from '../../plugins/discovery.ts';
 import { splitPassEnv } from '../../plugins/environment.ts';
 import { cancelled, PluginError } from '../../plugins/errors.ts';
 import type { PluginOptions } from '../../plugins/host.ts';
-import { hashNames, type SignRequest } from '../../plugins/wire.ts';
 import { startBlockingPlugin } from './blocking-plugin.ts';
-import { shippedPlugins } from './built-file.ts';
 import type { Sign } from './openssl.ts';
 
 const TIME_TO_TYPE_A_PIN_MS = 120_000;
@@ -93,7 +93,7 @@ function splitParams(name: string, given: Record<string, string>) {
 }
 
 /** OpenSSL says SHA256 or SHA2-256. */
-function hashNamed(digestName: string | null): SignRequest['hash'] {
+function hashNamed(digestName: string | null): Hash | undefined {
   const hash = hashNames.find((name) => name === digestName?.toLowerCase().replace('2-', ''));
   if (hash || !digestName) return hash;
   const message = `the server wants a signature with ${digestName}; have it offer SHA-256, SHA-384 or SHA-512 first`;

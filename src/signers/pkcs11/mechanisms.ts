@@ -2,7 +2,7 @@
 import pkcs11 from 'pkcs11js';
 import * as asn1 from '../../formats/der/index.ts';
 import { oids } from '../../formats/oids.ts';
-import type { SignatureAlgorithm } from '../../formats/signature.ts';
+import { EcdsaSignature, type SignatureAlgorithm } from '../../formats/signature.ts';
 import { AlgorithmIdentifier, NULL_PARAMETERS } from '../../formats/spki.ts';
 import { hashOf } from '../digest.ts';
 
@@ -11,8 +11,6 @@ const CKM_EDDSA = 0x1057;
 
 /** RFC 8017 §9.2. */
 const DigestInfo = asn1.sequence({ algorithm: AlgorithmIdentifier, digest: asn1.octetString });
-/** RFC 3279 §2.2.3. */
-const EcdsaSignature = asn1.sequence({ r: asn1.unsignedInteger, s: asn1.unsignedInteger });
 
 const byHash = {
   sha256: {
