@@ -1,9 +1,11 @@
 // `openssl cmp -repeat` is the client, so one operation is one run of it.
+
 import { X509Certificate } from 'node:crypto';
 import { readFile, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import * as z from 'zod';
+import manifest from '../../package.json' with { type: 'json' };
 import { toPem } from '../../src/formats/pem.ts';
 import { privateKeyPem } from '../../src/formats/private-key.ts';
 import { holder, root } from '../../test/cmp/pki.ts';
@@ -15,6 +17,7 @@ import type { Server, Site, Target, Workload } from '../workload.ts';
 
 const OPENSSL = fileURLToPath(new URL('../../.peers/openssl-3.5/bin/openssl', import.meta.url));
 const TRANSACTIONS_PER_RUN = 10;
+const MOCK = { id: 'bench', secret: 'a secret for the mock' };
 const device = holder(root, 'CN=device.test');
 
 interface CmpServer extends Server {
@@ -27,7 +30,11 @@ interface CmpServer extends Server {
 export const cmpWorkloads: Workload[] = (['mac', 'signed'] as const).map((protection) => ({
   name: `cmp-${protection}`,
   title: `CMP, ${protection === 'mac' ? 'ir with a MAC' : 'signed cr'} and certConf: runs of ${TRANSACTIONS_PER_RUN} transactions`,
-  targets: { keyward: transactions(startKeywardCmp, protection), 'openssl-mock': transactions(mock, protection) },
+  targets: {
+    keyward: transactions(startKeywardCmp, protection),
+    'library-mock': transactions(libraryMock, protection),
+    'openssl-mock': transactions(opensslMock, protection),
+  },
 }));
 
 export async function startKeywardCmp(site: Site, deployment?: Deployment) {
@@ -38,22 +45,31 @@ export async function startKeywardCmp(site: Site, deployment?: Deployment) {
   return { ...server, ...credential, url, secureUrl, rootFile: 'data/ca/root.pem' };
 }
 
-/** It answers every request with one fixed certificate, and stores nothing. */
-async function mock(site: Site): Promise<CmpServer> {
+/** The command must answer every request with one fixed certificate, and store nothing. */
+async function startMock(site: Site, version: string, commandFor: (port: string) => string[]): Promise<CmpServer> {
   const signer = holder(root, 'CN=Mock');
   for (const [name, { certificate }] of Object.entries({ root, signer, fixed: device })) {
     await writeFile(join(site.folder, `${name}.pem`), toPem('CERTIFICATE', certificate));
   }
   await writeFile(join(site.folder, 'signer.key'), privateKeyPem(signer.key));
-  const [port, id, secret] = [await freePort(), 'bench', 'a secret for the mock'];
-  const command = [
-    ...[OPENSSL, 'cmp', '-config', '', '-port', `${port}`, '-verbosity', '3', '-rsp_cert', 'fixed.pem'],
-    ...['-srv_ref', id, '-srv_secret', `pass:${secret}`],
-    ...['-srv_cert', 'signer.pem', '-srv_key', 'signer.key', '-srv_trusted', 'root.pem'],
-  ];
-  const processes = [await startPinned(site, { name: 'openssl', command, ready: { port } })];
+  const port = await freePort();
+  const processes = [await startPinned(site, { name: 'mock', command: commandFor(`${port}`), ready: { port } })];
+  return { version, processes, ...MOCK, url: `http://127.0.0.1:${port}/pkix/`, rootFile: 'root.pem' };
+}
+
+async function opensslMock(site: Site): Promise<CmpServer> {
   const version = (await startProgram(OPENSSL, ['version']).exited).stdout.split(' ')[1] ?? '';
-  return { version, processes, id, secret, url: `http://127.0.0.1:${port}/pkix/`, rootFile: 'root.pem' };
+  return startMock(site, version, (port) => [
+    ...[OPENSSL, 'cmp', '-config', '', '-port', port, '-verbosity', '3', '-rsp_cert', 'fixed.pem'],
+    ...['-srv_ref', MOCK.id, '-srv_secret', `pass:${MOCK.secret}`],
+    ...['-srv_cert', 'signer.pem', '-srv_key', 'signer.key', '-srv_trusted', 'root.pem'],
+  ]);
+}
+
+function libraryMock(site: Site): Promise<CmpServer> {
+  const program = fileURLToPath(new URL('../servers/cmp-library-program.ts', import.meta.url));
+  const node = [process.execPath, '--import', import.meta.resolve('tsx')];
+  return startMock(site, manifest.version, (port) => [...node, program, port, MOCK.secret]);
 }
 
 function transactions(start: (site: Site) => Promise<CmpServer>, protection: 'mac' | 'signed'): Target {

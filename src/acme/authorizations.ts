@@ -28,9 +28,9 @@ export function statusOfAuthorization({ status, expiresAt }: AuthorizationRow, n
 }
 
 function challengeOf({ urls }: Endpoint, row: AuthorizationRow, type: ChallengeType) {
-  const challenge = { type, url: urls.challenge(row.id, type), token: row.token };
-  if (type !== row.challenge) return { ...challenge, status: 'pending' };
-  if (row.validatedAt !== null) return { ...challenge, status: 'valid', validated: timestamp(row.validatedAt) };
+  const challenge = { type, url: urls.challenge(row.id, type), token: row.token, status: 'pending' };
+  if (type !== row.challenge) return challenge;
+  if (row.validatedAt !== null) return { validated: timestamp(row.validatedAt), ...challenge, status: 'valid' };
   if (row.status === 'processing') return { ...challenge, status: 'processing' };
   const { type: cause, detail } =
     row.error === null

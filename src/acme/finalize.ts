@@ -46,7 +46,7 @@ export async function finalize(call: AccountCall): Promise<Reply> {
   const request = { id, profile: account.profile, evidence: JSON.stringify(evidence), seal: null, expiresAt };
   const jobId = await call.write(async (tx) => {
     if (!(await finalizeOrder(tx, order))) throw new Problem('orderNotReady', 'the order is no longer ready');
-    return submitRequest(tx, { ...request, protocol: 'acme' }, now, call.traceId);
+    return submitRequest(tx, { protocol: 'acme', ...request }, now, call.traceId);
   });
 
   await awaitJob(endpoint.store, jobId, WAIT_MS);

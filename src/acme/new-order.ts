@@ -55,7 +55,7 @@ export async function newOrder(call: AccountCall): Promise<Reply> {
     await replace?.(tx, order.id);
     await Promise.all([insertOrder(tx, order), ...fresh.map((row) => insertAuthorization(tx, row))]);
   });
-  return { ...orderReply(endpoint, order, stateOfOpenOrder(order, authorizations, now)), status: 201 };
+  return { status: 201, ...orderReply(endpoint, order, stateOfOpenOrder(order, authorizations, now)) };
 }
 
 function orderOf(

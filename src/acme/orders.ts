@@ -55,7 +55,11 @@ export async function stateOfOrder({ store, clock }: Endpoint, order: OrderRow):
   return { status: outcome.status === 'issued' ? 'valid' : 'processing', held: outcome.status === 'waiting' };
 }
 
-export function orderReply({ urls }: Endpoint, order: OrderRow, { status, error, held }: OrderState): Reply {
+export function orderReply(
+  { urls }: Endpoint,
+  order: OrderRow,
+  { status, error, held }: OrderState,
+): Omit<Reply, 'status'> {
   const location = urls.order(order.id);
   return {
     headers: status === 'processing' ? { location, 'retry-after': held ? '10' : '1' } : { location },
@@ -85,7 +89,7 @@ export async function getOrder(call: AccountCall): Promise<Reply> {
 export async function getCertificate(call: AccountCall): Promise<Reply> {
   const certificate = await ownRow(call, 'certificate', async (db, id) => {
     const row = await findCertificate(db, id);
-    return row?.protocol === 'acme' ? { ...row, accountId: row.requester.slice('acme:'.length) } : undefined;
+    return row?.protocol === 'acme' ? { accountId: row.requester.slice('acme:'.length), ...row } : undefined;
   });
   requirePostAsGet(call);
   const body = await call.endpoint.issuerInfo.chainOf(certificate);

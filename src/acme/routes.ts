@@ -31,7 +31,8 @@ type Resource = [form: KeyForm, handler: (call: Call) => Promise<Reply>];
 function byAccount(handler: (call: AccountCall) => Promise<Reply>): Resource {
   return [
     'kid',
-    ({ account, ...call }) => {
+    (call) => {
+      const { account } = call;
       if (!account) throw new Problem('malformed', 'the JWS header must have a kid for this resource');
       return handler({ ...call, account });
     },

@@ -40,7 +40,7 @@ export function databaseTransactions(store: Store): TransactionStore {
 
     replace: (previous, next) =>
       store.write(async (tx) => {
-        if (!(await rows.replaceTransaction(tx, { ...toRow(next), previous: previous.revision }))) return false;
+        if (!(await rows.replaceTransaction(tx, { previous: previous.revision, ...toRow(next) }))) return false;
         if (previous.open && !next.open) {
           const { credential } = previous;
           const counts = await rows.countOpen(tx, { credential, by: -1 });

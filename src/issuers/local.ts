@@ -70,10 +70,10 @@ function signingAuthority(
   async function issue(grant: Grant): Promise<Issued | Refusal> {
     // RFC 6960 §4.2.2.2.1: a responder's own certificate is not checked, so it names nowhere to check it.
     const status = grant.terms.template.purposes.includes('ocspSigning') ? { ocspNoCheck: true } : urls;
-    const content = { ...leafContent(grant, certificate, bounds, clock()), ...status };
+    const content = Object.assign(leafContent(grant, certificate, bounds, clock()), status);
     const [algorithm] = await signer.algorithms();
     const tbs = encodeTbsCertificate(content, algorithm);
-    const faults = lintLeaf(tbs, certificate, { ...grant.terms, publicKey: grant.request.publicKey });
+    const faults = lintLeaf(tbs, certificate, { publicKey: grant.request.publicKey, ...grant.terms });
     if (faults.length > 0) return refuse('issuance_failed', `the lint found: ${faults.join('; ')}`);
     const der = encodeSigned(tbs, algorithm, await signer.sign(algorithm, tbs));
     const { serial, notBefore, notAfter } = content;

@@ -26,7 +26,7 @@ export async function findOwnCertificate(
 ): Promise<{ row: CertificateRow; certificate: Certificate } | undefined> {
   const certificate = parseIfValid(der);
   if (!certificate) return undefined;
-  const row = await usableRow(db, { ...certificate, keyHash: keyHash(certificate.publicKey) }, now);
+  const row = await usableRow(db, { keyHash: keyHash(certificate.publicKey), ...certificate }, now);
   const authority = row && (await findAuthority(db, { id: row.authorityId }));
   return row && authority && ['active', 'retired', 'outside'].includes(authority.status)
     ? { row, certificate }

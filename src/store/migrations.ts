@@ -17,7 +17,7 @@ const coreTables: Migration = ({ key, int, bytes, clustered }) => [
   `create table requests (id ${key} primary key, protocol text not null, profile ${key}, status text not null,
      refusal text, "expiresAt" ${int} not null, seal text, summary text, "heldAt" ${int}, approval text,
      evidence text not null)`,
-  `create index requests_waiting on requests (id) where status = 'waiting'`,
+  `create index requests_waiting on requests (id, "expiresAt") where status = 'waiting'`,
 
   `create table certificates (id ${key} primary key, serial ${key} not null, "authorityId" ${key} not null,
      protocol text not null, profile ${key}, requester ${key} not null, template text not null,

@@ -13,7 +13,7 @@ const insertRequest = insertInto('requests');
 
 /** The only way to ask for a certificate. Returns the id of the job that will decide it. */
 export async function submitRequest(tx: Transaction, request: NewRequest, now: number, traceId?: string) {
-  const row = { ...request, status: 'pending', refusal: null, summary: null, heldAt: null, approval: null } as const;
+  const row = { status: 'pending', refusal: null, summary: null, heldAt: null, approval: null, ...request } as const;
   const [, jobId] = await Promise.all([insertRequest(tx, row), enqueueOrShed(tx, issueJobFor(request, traceId), now)]);
   return jobId;
 }

@@ -27,7 +27,7 @@ export async function attemptJob(row: JobRow, handler: JobHandler, worker: Worke
     // Attempts are counted when claimed, so a job that kills its worker runs out of them too.
     if (row.attempts > handler.maxAttempts)
       throw new KeywardError('job_abandoned', 'every worker that took it died, or lost the database');
-    await handler.run({ ...row, signal, settle }, worker);
+    await handler.run({ signal, settle, ...row }, worker);
     if (!settled) await settle(async () => {});
     worker.metrics.jobs.inc({ kind: row.kind, outcome: 'done' });
   } catch (error) {

@@ -7,7 +7,15 @@ import { readCertificateRequest } from '../../src/formats/cmp/request.ts';
 import { generateKey } from '../../src/formats/keys.ts';
 import { oids } from '../../src/formats/oids.ts';
 import { signWith } from '../../src/formats/signature.ts';
-import { CmpError, parseCertificate, parseDn, type Refusal, type SigningIdentity } from '../../src/library/cmp.ts';
+import {
+  CmpError,
+  createMemoryStore,
+  parseCertificate,
+  parseDn,
+  type Refusal,
+  type SigningIdentity,
+} from '../../src/library/cmp.ts';
+import { unavailable } from '../../src/store/store.ts';
 import { type Changes, createDevice, deviceKey, deviceName, request, statusOf, summary } from './device.ts';
 import { CA, DAY, holder, issuer, rsaKey, serverIdentity } from './pki.ts';
 import { createRig, SECRET } from './rig.ts';
@@ -218,6 +226,12 @@ describe('callbacks', () => {
       expect(String(rig.errors)).toContain('postgres://');
     },
   );
+
+  test("a store's outage is a bare systemUnavail, which tells the client to come back", async () => {
+    const get = () => Promise.reject(unavailable(new Error('postgres://user:password@db')));
+    const reply = await createDevice(createRig({ store: { ...createMemoryStore(), get } })).send(request());
+    expect([summary(reply), statusOf(reply)?.statusString]).toEqual(['error systemUnavail', undefined]);
+  });
 
   test("the CA gets the client's own bytes, which can be checked again without the server", async () => {
     const rig = createRig();

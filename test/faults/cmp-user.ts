@@ -24,18 +24,20 @@ const ENDED = 'transaction_ended';
 
 export function cmpClient({ cmp, journal, root }: Deployment, credentials: CmpClientOptions['credentials']) {
   const headers = { 'content-type': MEDIA_TYPE };
+  const sent = new WeakSet<Buffer>();
 
   /** The same bytes go again until the front answers, however long it is away. */
   async function send(body: Buffer): Promise<Buffer> {
-    let sendings = 0;
+    let isRepeat = false;
     const { bytes } = await until('CMP answers', () => {
-      sendings++;
+      isRepeat = sent.has(body);
+      sent.add(body);
       return cmp.attempt(`${cmp.plainUrl}/.well-known/cmp`, { method: 'POST', headers, body });
     });
     const reply = parseMessage(bytes).body;
     const [failure] = reply.type === 'error' ? failInfoOf(reply.value.status) : [];
-    // A failure ends its transaction, and a kill may have swallowed the reply that said so.
-    const hasEnded = failure === 'systemFailure' || (failure === 'transactionIdInUse' && sendings > 1);
+    // A failure ends its transaction, and so may an outage or a kill before the same bytes come again.
+    const hasEnded = failure === 'systemFailure' || (failure === 'transactionIdInUse' && isRepeat);
     if (!hasEnded && failure !== 'systemUnavail') return bytes;
     journal.count(`CMP ${failure}`);
     throw new KeywardError(hasEnded ? ENDED : UNREACHABLE, `the server answered with ${failure}`);

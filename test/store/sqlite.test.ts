@@ -21,6 +21,20 @@ test('writes that arrive together share one commit', async () => {
   expect(await notes(other)).toEqual(['a']);
 });
 
+test("a stream of reads holds no snapshot that would hide another process's commit", async () => {
+  const { store, other } = await sqlite();
+  let reading = true;
+  const stream = (async () => {
+    while (reading) await notes(store).then(() => new Promise(setImmediate));
+  })();
+  for (const name of ['a', 'b', 'c']) {
+    await other.write((tx) => put(tx, name));
+    expect(await notes(store)).toContain(name);
+  }
+  reading = false;
+  await stream;
+});
+
 test('when the commit fails, every write in it is refused, and later ones succeed', async () => {
   const { store } = await sqlite();
   await store.write((tx) => run(tx, 'create table child (name text references meta deferrable initially deferred)'));

@@ -1,4 +1,5 @@
 // One authenticated message, and the making of its reply.
+import { codeOf } from '../../errors.ts';
 import type { Body, InfoItem } from '../../formats/cmp/body.ts';
 import {
   CMP2000,
@@ -11,6 +12,7 @@ import {
   type Protector,
 } from '../../formats/cmp/message.ts';
 import { CmpError, type StatusInfo, toRejection } from '../../formats/cmp/status.ts';
+import { STORE_UNAVAILABLE } from '../../store/store.ts';
 import type { Authenticated } from './authenticate.ts';
 import type { MessageCall } from './handler.ts';
 import type { Refusal, Settings } from './options.ts';
@@ -70,7 +72,8 @@ export function refusalOf<Identity>(
   cause: unknown,
 ): StatusInfo {
   if (!(cause instanceof CmpError)) settings.onError(cause);
-  const error = cause instanceof CmpError ? cause : new CmpError('systemFailure', '');
+  const isOutage = codeOf(cause) === STORE_UNAVAILABLE;
+  const error = cause instanceof CmpError ? cause : new CmpError(isOutage ? 'systemUnavail' : 'systemFailure', '');
   settings.onRefusal?.({ error, origin, sender, type });
   return toRejection(error);
 }

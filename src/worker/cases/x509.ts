@@ -60,7 +60,7 @@ export function x509Case(protocol: Protocol, claim: Claim, { profile, policy, is
       not_after: timestamp(issued.notAfter),
       fingerprint: concealed ? undefined : fingerprint(issued.der),
     };
-    return { ...issued, template, names, subject, concealed, about };
+    return { template, names, subject, concealed, about, ...issued };
   }
 
   return {

@@ -49,7 +49,7 @@ export function toClaim(application: Application, profile: Profile, worker: Work
     !('kind' in chooseValidity(asked, template, issuerNamed(worker, profile.issuer).bounds, worker.clock()));
   const validity = validityFor(application, template, !needsApproval(profile.approval, names) && fitsNow());
   const csr = asked.csr && parseCsr(asked.csr);
-  const request = { ...known, ...validity, names, subject, template: template.name, csr };
+  const request = { names, subject, template: template.name, csr, ...known, ...validity };
   return { request, caller: { address }, concealed: decrypts };
 }
 
