@@ -34,7 +34,8 @@ export async function revokeCertificate(call: Call): Promise<Reply> {
   const standing = await standingOf(call, row, actor);
   if (!standing) throw await refuseRevocation(call, row, actor);
 
-  const speaksForKey = standing !== 'controls the names';
+  // The account that ordered it proved no more than that it had the CSR, which is no secret.
+  const speaksForKey = standing === 'holds the key';
   const recorded = await call.write((tx) => recordRevocation(tx, row, { reason, actor, speaksForKey, traceId }, now));
   if (!recorded) throw new Problem('alreadyRevoked', 'the certificate is already revoked');
   endpoint.log.info(

@@ -24,7 +24,7 @@ export function followHostsFile(path: string): () => Hosts {
 }
 
 /** hosts(5) */
-function parseHosts(text: string): Hosts {
+export function parseHosts(text: string): Hosts {
   const hosts: Hosts = { addresses: new Map(), names: new Map() };
   for (const line of text.toLowerCase().split('\n')) {
     const [written = '', ...names] = line.replace(/#.*/s, '').trim().split(/\s+/);

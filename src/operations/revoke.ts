@@ -78,8 +78,7 @@ export async function recordRevocation(
   const { reason, actor, speaksForKey, traceId } = revocation;
   const { id, serial, profile, authorityId } = row;
   const change = { id, now, reason: revocationReasons[reason] };
-  // An ACME account proves no more than that it had the CSR, which is no secret.
-  const compromised = reason === 'keyCompromise' && speaksForKey && !actor.startsWith('acme:');
+  const compromised = reason === 'keyCompromise' && speaksForKey;
   const revoked = await markRevoked(tx, change);
   if (revoked) await voidSeal(tx, id);
   // A compromise that comes to light after a revocation must still be recorded.

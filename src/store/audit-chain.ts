@@ -132,11 +132,3 @@ export const malformedRecords = selectAll((db, p: { limit: number }, dialect) =>
 export const passesWithId = selectAll((db, p: { id: string }) =>
   db.selectFrom('passes').select('id').where('id', '=', p.id),
 );
-
-/** `serials` is a JSON array. */
-export const revocationStates = selectAll((db, p: { serials: string }, dialect) =>
-  db
-    .selectFrom('certificates')
-    .select(['serial', 'authorityId', 'notAfter', 'revokedAt'])
-    .where('serial', 'in', members(p.serials, dialect)),
-);

@@ -29,6 +29,7 @@ import {
 } from '../../src/formats/ssh-public-key.ts';
 import { certificateReply, readSshReply } from '../../src/formats/ssh-reply.ts';
 import { decodeSshRequest } from '../../src/formats/ssh-request.ts';
+import { parseHosts } from '../../src/network/hosts-file.ts';
 import { encodeMessage, messageReader, signMessage } from '../../src/plugins/wire.ts';
 import { caaObjection } from '../../src/policy/caa.ts';
 import { parsePattern } from '../../src/policy/patterns.ts';
@@ -101,6 +102,9 @@ testMutations([
   text('name', ['*.db.corp.test', 'xn--bcher-kva.test', '10.1.2.3', '2001:db8::ffff:1.2.3.4'], parseName),
   text('name pattern', ['*.corp.test', 'db.corp.test', '10.0.0.0/8', 'fd00::/8'], parsePattern),
   text('address range', ['10.0.0.0/8', 'fd00::/8'], (input) => required(parseRange(input))),
+  text('hosts file', ['10.1.2.3 db db.test # main\n::ffff:1.2.3.4\tv6.test'], (input) =>
+    required(parseHosts(input).addresses.get('db')),
+  ),
   text('serial', ['8B:AD:F0:0D', '8badf00d'], parseSerial),
   text('duration', ['24h', '90d'], (input) => required(parseDuration(input))),
   text(

@@ -15,10 +15,13 @@ test('commits are synced to a write-ahead log', async () => {
 });
 
 test('writes that arrive together share one commit', async () => {
-  const { store, other } = await sqlite();
-  const [, seenMidway] = await Promise.all([store.write((tx) => put(tx, 'a')), store.write(() => notes(other))]);
+  const { store, config } = await sqlite();
+  const rival = new Database(config.paths.database);
+  onTestFinished(() => void rival.close());
+  const seen = async () => rival.prepare("select name from meta where value = 'note'").pluck().all();
+  const [, seenMidway] = await Promise.all([store.write((tx) => put(tx, 'a')), store.write(seen)]);
   expect(seenMidway).toEqual([]);
-  expect(await notes(other)).toEqual(['a']);
+  expect(await seen()).toEqual(['a']);
 });
 
 test("a stream of reads holds no snapshot that would hide another process's commit", async () => {
