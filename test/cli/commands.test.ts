@@ -35,6 +35,8 @@ beforeAll(async () => {
 afterAll(() => keyward.close());
 
 test('serve prints where to start, and a command that works as printed', async () => {
+  // The log comes by another pipe, and may be read first.
+  await server.waitFor('it printed its welcome', ({ stdout }) => stdout.includes('another terminal'));
   const { fingerprint256 } = new X509Certificate(readFileSync(keyward.rootPath));
   for (const fact of [keyward.directoryUrl, keyward.rootPath, fingerprint256.replaceAll(':', '').toLowerCase()]) {
     expect(server.stdout).toContain(fact);

@@ -39,11 +39,15 @@ beforeAll(async () => {
 afterAll(() => Promise.all([keyward.close(), laptop.close()]));
 
 test('first run prints a set-up link once, to standard output only', async () => {
+  // The log comes by another pipe, and may be read first.
+  const welcomed = () => server.waitFor('it printed its welcome', ({ stdout }) => stdout.includes('another terminal'));
+  await welcomed();
   const token = new RegExp(`^ {2}${keyward.adminUrl}/set-up#(\\S{43})$`, 'm').exec(server.stdout)?.[1];
   expect(token).toBeDefined();
   expect(server.stderr).not.toContain(token);
   await server.stop();
   server = await keyward.serve();
+  await welcomed();
   expect(server.stdout).not.toContain('/set-up#');
   expect(server.stdout).toContain('operator reset admin');
   expect((await local('operator reset admin')).stdout).toContain(`${keyward.adminUrl}/set-up#`);
