@@ -46,7 +46,7 @@ afterAll(() => rmSync(project, { recursive: true, force: true }));
 test('it holds no tests, keys or data, and the lock file names no registry', () => {
   const files = readdirSync(installed, { recursive: true, encoding: 'utf8' });
   expect(files).toContain('dist/web/index.html');
-  expect(files.filter((file) => /^(test|data|bench)\/|\.(key|pem|db)$|keyward\.toml$/.test(file))).toEqual([]);
+  expect(files.filter((file) => /^(test|data|bench)\/|\.(key|pem|db|zip)$|keyward\.toml$/.test(file))).toEqual([]);
   expect(readFileSync('package-lock.json', 'utf8')).not.toContain('"resolved"');
 });
 
