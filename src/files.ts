@@ -35,9 +35,12 @@ export function readInput(path: string, what: string): Buffer {
   }
 }
 
-/** A password or PIN, without the line end or byte order mark that an editor adds. */
+/** A password or PIN, without the line end, blank lines or byte order mark that an editor adds. */
 export function readSecret(path: string, what: string): string {
-  return new TextDecoder().decode(readInput(path, what)).replace(/[\r\n]+$/, '');
+  const text = new TextDecoder().decode(readInput(path, what));
+  const end = text.trimEnd().length;
+  // Spaces before the line end may be part of the secret.
+  return text.slice(0, end + text.slice(end).search(/[\r\n]|$/));
 }
 
 /** Writes the file whole or not at all, over any that is there. */

@@ -63,6 +63,21 @@ test('names a missing key, library or PIN, and a URI that fits several keys', as
   expect(await faultOf(open(uri.replace(SOFTHSM_MODULE, 'absent.so')))).toMatch(/^permanent signer_not_installed/);
 });
 
+test('reads a PIN file as editors save it, and names what is doubtful in one', async () => {
+  const own = await hsm.addToken('saved pin');
+  const doubtful = [
+    [`${TOKEN_PIN} \n`, 'starts or ends with a space'],
+    [`# our PIN\n${TOKEN_PIN}\n`, 'more than one line'],
+    [Buffer.from(`\ufeff${TOKEN_PIN}\r\n`, 'utf16le'), 'save it as UTF-8'],
+  ] as const;
+  for (const [content, cause] of doubtful) {
+    writeFileSync(own.pinFile, content);
+    expect(await faultOf(create(own.uri('ca')))).toContain(cause);
+  }
+  writeFileSync(own.pinFile, `\ufeff${TOKEN_PIN}\r\n  \r\n`);
+  await expectToSign(await create(own.uri('ca')));
+});
+
 test('never offers a wrong PIN twice', async () => {
   const own = await hsm.addToken('wrong pin');
   writeFileSync(own.pinFile, '99999999');

@@ -3,7 +3,7 @@
 import { type KeyType, parsePublicKey } from '../../formats/keys.ts';
 import type { Connection, OutsideKey } from '../outside.ts';
 import { guardPin } from '../refused-pins.ts';
-import { readSecretFrom } from '../secret.ts';
+import { readPinFrom } from '../secret.ts';
 import { type Holder, startHolder } from './holder-process.ts';
 import { keyName, type Pkcs11Uri } from './uri.ts';
 
@@ -40,7 +40,7 @@ async function connect(holder: Holder, { address, pinSource }: Pkcs11Uri, create
   const { manufacturer, serial, token } = await holder.ask({ call: 'find', address });
 
   async function withPin<T>(offer: (pin?: string) => Promise<T>): Promise<T> {
-    const pin = pinSource && readSecretFrom(pinSource, 'the PIN');
+    const pin = pinSource && readPinFrom(pinSource);
     return guardPin([manufacturer, serial, token, pin]).logIn(() => offer(pin));
   }
 
