@@ -37,6 +37,11 @@ export function logFailure(log: Log, request: FastifyRequest, error: unknown): v
   log.error({ event: 'request_failed', ...fields }, 'a request failed');
 }
 
+/** Routes parse their own input. Given no compilers, fastify would load its own, which are a hundred files. */
+function noSchemas(): never {
+  throw new Error('a route may not have a JSON schema');
+}
+
 function outcomeOf(status: number): string {
   if (status >= 500) return 'failed';
   if (status === 429) return 'limited';
@@ -50,6 +55,7 @@ export function createApp({ log, metrics }: Runtime, trustedProxies: AddressRang
     genReqId: () => `${processTag}-${(++requests).toString(36)}`,
     trustProxy: trustedProxies.length > 0 && isProxy,
     bodyLimit: 16 * 1024,
+    schemaController: { compilersFactory: { buildValidator: noSchemas, buildSerializer: noSchemas } },
     // A URL that the router cannot read belongs to no front. Only ACME clients act on the body, so it is in their form.
     frameworkErrors: (_, __, reply: FastifyReply) => {
       const problem = { type: 'urn:ietf:params:acme:error:malformed', detail: 'the URL is malformed', status: 400 };
