@@ -1,4 +1,4 @@
-import { isIP } from 'node:net';
+import { isIPv4, isIPv6 } from 'node:net';
 import { domainToASCII } from 'node:url';
 import ipaddr from 'ipaddr.js';
 import { KeywardError } from '../errors.ts';
@@ -29,8 +29,13 @@ export function ipFromBytes(bytes: Uint8Array): string {
   return ipaddr.fromByteArray([...bytes]).toString();
 }
 
+/** Node takes milliseconds to compile its pattern for IPv6, which most commands then never need. */
+function isIp(text: string): boolean {
+  return text.includes(':') ? isIPv6(text) : isIPv4(text);
+}
+
 function isAddress(text: string): boolean {
-  return isIP(text) !== 0 && !text.includes('%');
+  return isIp(text) && !text.includes('%');
 }
 
 function invalid(text: string, fault: string): KeywardError {
@@ -48,7 +53,7 @@ export function parseIpName(text: string): Name {
 /** RFC 5280 §4.2.1.6: the preferred name syntax, in ASCII. */
 export function parseDnsName(text: string): Name {
   if (text.length > 253) throw invalid(text, 'it is longer than 253 characters');
-  if (isIP(text) !== 0) throw invalid(text, 'it is an IP address, which is a different kind of name');
+  if (isIp(text)) throw invalid(text, 'it is an IP address, which is a different kind of name');
   const labels = (text.startsWith('*.') ? text.slice(2) : text).split('.');
   const bad = labels.find((label) => !LABEL.test(label));
   if (bad !== undefined) throw invalid(text, labelFault(bad));
@@ -68,7 +73,7 @@ function labelFault(label: string): string {
 
 /** Text that is shaped like an address is an address, never a DNS name. */
 export function parseName(text: string): Name {
-  return isIP(text) === 0 ? parseDnsName(text) : parseIpName(text);
+  return isIp(text) ? parseIpName(text) : parseDnsName(text);
 }
 
 export function isWildcard(name: Name): boolean {
