@@ -58,11 +58,8 @@ export function acceptCertificate(answer: Buffer, grant: Grant, issuerName: stri
   const [issuer] = above;
   if (!issuer) return no("the certificate must be followed by its issuer's");
 
-  const approved = { names: grant.terms.names, publicKey: grant.request.publicKey };
-  // Some CAs, Pebble among them, set this usage whatever the key. RFC 8813 forbids it, but such a key cannot act on it.
-  const faults = lintLeaf(leaf.tbs, issuer, approved).filter(
-    (fault) => !fault.startsWith('the key usage keyEncipherment '),
-  );
+  const approved = { names: grant.terms.names, publicKey: grant.request.publicKey, tolerateKeyEncipherment: true };
+  const faults = lintLeaf(leaf.tbs, issuer, approved);
   if (above.some((parent, index) => !isSignedBy(chain[index] ?? leaf, parent.publicKey))) {
     faults.push('a certificate in the chain is not signed by the next');
   }

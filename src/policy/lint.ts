@@ -21,6 +21,8 @@ export interface Approved {
   publicKey: PublicKey;
   /** A device's, whose common name need not be a host's. */
   subject?: Buffer;
+  /** Some outside CAs, Pebble among them, set it on any key. RFC 8813 forbids that, but only RSA can act on it. */
+  tolerateKeyEncipherment?: boolean;
 }
 
 type Check = (leaf: TbsCertificate, issuer: Certificate, approved: Approved) => Iterable<string>;
@@ -116,6 +118,7 @@ function* checkNotCa(leaf: TbsCertificate) {
 function* checkKey({ publicKey, keyUsage }: TbsCertificate, _issuer: Certificate, approved: Approved) {
   if (!publicKey.spki.equals(approved.publicKey.spki)) yield 'the public key is not the approved one';
   for (const usage of keyUsage) {
+    if (usage === 'keyEncipherment' && approved.tolerateKeyEncipherment) continue;
     if (!usagesByKey[publicKey.type].includes(usage)) {
       yield `the key usage ${usage} does not fit a leaf whose key is ${publicKey.type}`;
     }

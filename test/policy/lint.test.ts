@@ -73,6 +73,14 @@ describe('the lint', () => {
     expect(lintApproved(changes)).toEqual([expect.stringContaining(fault)]);
   });
 
+  it('tolerates keyEncipherment on an elliptic key when told to, and no other usage with it', () => {
+    const tolerant = { ...approved, tolerateKeyEncipherment: true };
+    expect(lintLeaf(built({ keyUsage: ['keyEncipherment'] }), issuer, tolerant)).toEqual([]);
+    expect(lintLeaf(built({ keyUsage: ['keyEncipherment', 'keyCertSign'] }), issuer, tolerant)).toEqual([
+      expect.stringContaining('keyCertSign'),
+    ]);
+  });
+
   const generalized = { type: 'generalized', value: approved.notBefore } as const;
 
   it.each([
