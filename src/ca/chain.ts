@@ -1,19 +1,10 @@
 import { KeywardError } from '../errors.ts';
-import { oids } from '../formats/oids.ts';
 import { quote, timestamp } from '../formats/text.ts';
 import { type Certificate, isSignedBy } from '../formats/x509.ts';
 import { formatDn } from '../formats/x509-name.ts';
 import { isRoot } from '../issuer-info/authority.ts';
-
-/** What we apply, or what cannot restrict the certificates that we issue. */
-const UNDERSTOOD = new Set<string>([
-  oids.basicConstraints,
-  oids.keyUsage,
-  oids.extendedKeyUsage,
-  oids.nameConstraints,
-  oids.subjectAltName,
-  oids.certificatePolicies,
-]);
+import { unknownCriticalExtension } from '../policy/certification-path.ts';
+import { constrainsDirectoryNames } from '../policy/name-constraints.ts';
 
 const fault = (certificate: Certificate, text: string) =>
   new KeywardError('ca_chain_invalid', `the certificate ${quote(formatDn(certificate.subject))} ${text}`);
@@ -44,7 +35,7 @@ export function buildChain(own: Certificate, pool: Certificate[], now: number): 
 
 /** RFC 5280 §6.1.4. `below` counts the CAs under this one. */
 function checkCa(certificate: Certificate, below: number, now: number): void {
-  const { ca, keyUsage, notBefore, notAfter, extensions } = certificate;
+  const { ca, keyUsage, notBefore, notAfter, nameConstraints } = certificate;
   if (!ca) throw fault(certificate, 'is not a CA: its basic constraints do not say CA:TRUE');
   if (keyUsage.length > 0 && !keyUsage.includes('keyCertSign'))
     throw fault(certificate, 'lacks the key usage keyCertSign');
@@ -52,9 +43,8 @@ function checkCa(certificate: Certificate, below: number, now: number): void {
     throw fault(certificate, `has a path length of ${ca.pathLength}, too short for this chain`);
   if (now < notBefore || now > notAfter)
     throw fault(certificate, `is valid only from ${timestamp(notBefore)} to ${timestamp(notAfter)}`);
-  const { permitted = [], excluded = [] } = certificate.nameConstraints ?? {};
-  if ([...permitted, ...excluded].some(({ type, value }) => type === 'other' && value === 'directoryName'))
+  if (constrainsDirectoryNames(nameConstraints))
     throw fault(certificate, 'constrains directory names, which Keyward cannot apply');
-  const unknown = extensions.find(({ oid, critical }) => critical && !UNDERSTOOD.has(oid));
-  if (unknown) throw fault(certificate, `has the critical extension ${unknown.oid}, which Keyward cannot apply`);
+  const unknown = unknownCriticalExtension(certificate);
+  if (unknown) throw fault(certificate, `has the critical extension ${unknown}, which Keyward cannot apply`);
 }

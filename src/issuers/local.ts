@@ -13,13 +13,11 @@ import { boundsOf } from '../issuer-info/bounds.ts';
 import type { Grant, IssuerBounds } from '../policy/decide.ts';
 import { lintLeaf } from '../policy/lint.ts';
 import { type Refusal, refuse } from '../policy/refusal.ts';
+import { MAX_COMMON_NAME } from '../policy/subjects.ts';
 import type { Runtime } from '../runtime.ts';
 import { openSignerFor } from '../signers/open.ts';
 import type { Signer } from '../signers/signer.ts';
 import type { Issued, Issuer, SigningAuthority } from './issuer.ts';
-
-/** RFC 5280 Appendix A.1, ub-common-name. */
-const MAX_COMMON_NAME = 64;
 
 export async function openLocalIssuer(name: string, config: Config, { clock, log, metrics }: Runtime): Promise<Issuer> {
   const signers: Signer[] = [];

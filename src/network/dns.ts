@@ -5,6 +5,7 @@ import ipaddr from 'ipaddr.js';
 import { codeOf, KeywardError, messageOf } from '../errors.ts';
 import { ipToBytes } from '../formats/names.ts';
 import { printable } from '../formats/text.ts';
+import type { CaaRecord } from '../policy/caa.ts';
 import { followHostsFile } from './hosts-file.ts';
 
 export interface DnsSettings {
@@ -13,14 +14,6 @@ export interface DnsSettings {
   /** For one look-up, with its retransmissions and aliases. */
   timeoutMs: number;
   hostsFile?: string;
-}
-
-/** RFC 8659 §4.1 */
-export interface CaaRecord {
-  critical: boolean;
-  /** In lower case. */
-  tag: string;
-  value: string;
 }
 
 /**

@@ -1,15 +1,14 @@
 import { LRUCache } from 'lru-cache';
-import { KeywardError } from '../errors.ts';
 import { MINUTE, wholeSeconds } from '../formats/duration.ts';
 import {
   type CertId,
   type CertStatus,
   encodeOcspFailure,
   encodeOcspResponse,
-  type OcspQuery,
   parseOcspRequest,
   serialOf,
 } from '../formats/ocsp.ts';
+import { unlessInvalid } from '../formats/unless-invalid.ts';
 import type { Authority } from '../issuer-info/issuer-info.ts';
 import type { Runtime } from '../runtime.ts';
 import { revocationOf } from '../store/certificates.ts';
@@ -33,7 +32,7 @@ export function createResponder({ store, clock }: Runtime, lifetime: number) {
   }
 
   return async (request: Buffer, authority: Authority, delegate: Delegate): Promise<Buffer> => {
-    const query = readQuery(request);
+    const query = unlessInvalid(parseOcspRequest, request);
     if (!query) return encodeOcspFailure('malformedRequest');
     const { ids, nonce } = query;
     if (!ids.every(delegate.isOurs)) return encodeOcspFailure('unauthorized');
@@ -55,13 +54,4 @@ export function createResponder({ store, clock }: Runtime, lifetime: number) {
       recent.set(key, { at: now, der });
     return der;
   };
-}
-
-function readQuery(request: Buffer): OcspQuery | undefined {
-  try {
-    return parseOcspRequest(request);
-  } catch (error) {
-    if (error instanceof KeywardError) return undefined;
-    throw error;
-  }
 }

@@ -1,7 +1,8 @@
 // RFC 8659 §4 and RFC 8657: whether one set of CAA records lets this CA issue for a name.
 import { quote } from '../formats/text.ts';
 
-export interface CaaProperty {
+/** RFC 8659 §4.1 */
+export interface CaaRecord {
   critical: boolean;
   /** In lower case. */
   tag: string;
@@ -21,7 +22,7 @@ const KNOWN_TAGS = ['issue', 'issuewild', 'iodef', 'issuemail', 'issuevmc', 'con
 const PARAMETER = /^([a-z0-9]+(?:-+[a-z0-9]+)*)[ \t]*=[ \t]*([\x21-\x3a\x3c-\x7e]*)$/i;
 
 /** Why the records forbid issuance, if they do. */
-export function caaObjection(records: CaaProperty[], question: CaaQuestion): string | undefined {
+export function caaObjection(records: CaaRecord[], question: CaaQuestion): string | undefined {
   const unknown = records.find(({ critical, tag }) => critical && !KNOWN_TAGS.includes(tag));
   if (unknown) return `has the unknown critical tag ${quote(unknown.tag)}`;
   const tag = question.wildcard && records.some((record) => record.tag === 'issuewild') ? 'issuewild' : 'issue';

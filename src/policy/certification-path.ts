@@ -1,13 +1,15 @@
 // RFC 5280 §6.1, without revocation and certificate policies, for certificates that sign CMP messages.
-import { KeywardError } from '../errors.ts';
+
 import { oids } from '../formats/oids.ts';
+import { unlessInvalid } from '../formats/unless-invalid.ts';
 import { type Certificate, isSignedBy, parseCertificate } from '../formats/x509.ts';
 import { isSameDn } from '../formats/x509-name.ts';
-import { constraintViolation } from './lint.ts';
+import { constrainsDirectoryNames, constraintViolation } from './name-constraints.ts';
 
 /** The sender supplies the intermediates, and each costs a verification. Any beyond these are ignored. */
 const MAX_INTERMEDIATES = 8;
 
+/** What we apply, or what cannot restrict the certificates below. */
 const understood = new Set<string>([
   oids.basicConstraints,
   oids.keyUsage,
@@ -19,14 +21,7 @@ const understood = new Set<string>([
 
 /** Those that we can read. One that we cannot is of no use in a path. */
 export function readIntermediates(encodings: Buffer[]): Certificate[] {
-  return encodings.slice(0, 2 * MAX_INTERMEDIATES).flatMap((der) => {
-    try {
-      return [parseCertificate(der)];
-    } catch (error) {
-      if (error instanceof KeywardError) return [];
-      throw error;
-    }
-  });
+  return encodings.slice(0, 2 * MAX_INTERMEDIATES).flatMap((der) => unlessInvalid(parseCertificate, der) ?? []);
 }
 
 /** The certificates from `leaf` up to an anchor, all valid at `now`. A leaf that is itself an anchor stands alone. */
@@ -60,9 +55,14 @@ export function findCertificationPath(
   return extend([leaf], leaf);
 }
 
-function isUsable({ notBefore, notAfter, extensions }: Certificate, now: number): boolean {
-  const isCurrent = notBefore <= now && now < notAfter + 1000;
-  return isCurrent && extensions.every(({ oid, critical }) => !critical || understood.has(oid));
+/** RFC 5280 §4.2: a certificate with such an extension must be refused. */
+export function unknownCriticalExtension({ extensions }: Certificate): string | undefined {
+  return extensions.find(({ oid, critical }) => critical && !understood.has(oid))?.oid;
+}
+
+function isUsable(certificate: Certificate, now: number): boolean {
+  const isCurrent = certificate.notBefore <= now && now < certificate.notAfter + 1000;
+  return isCurrent && unknownCriticalExtension(certificate) === undefined;
 }
 
 function mayIssue({ ca, keyUsage, nameConstraints }: Certificate, below: Certificate[]): boolean {
@@ -71,7 +71,7 @@ function mayIssue({ ca, keyUsage, nameConstraints }: Certificate, below: Certifi
   if (!nameConstraints) return true;
   // We compare only DNS names and addresses, so a constraint on another kind of name must fail where it could apply.
   const otherKinds = [...nameConstraints.permitted, ...nameConstraints.excluded].filter(({ type }) => type === 'other');
-  if (otherKinds.some(({ value }) => value === 'directoryName')) return false;
+  if (constrainsDirectoryNames(nameConstraints)) return false;
   return below.every(
     ({ names, otherNames }) =>
       (otherKinds.length === 0 || otherNames.length === 0) &&

@@ -1,19 +1,13 @@
 import { KeywardError } from '../errors.ts';
 import type { KeyType, PublicKey } from '../formats/keys.ts';
-import { isWildcard, type Name, parseRange } from '../formats/names.ts';
+import type { Name } from '../formats/names.ts';
 import { oids } from '../formats/oids.ts';
 import { algorithmsFor, fromAlgorithmIdentifier } from '../formats/signature.ts';
 import { quote, timestamp } from '../formats/text.ts';
-import {
-  type Certificate,
-  type KeyUsage,
-  type NameConstraints,
-  parseTbsCertificate,
-  type Subtree,
-  type TbsCertificate,
-} from '../formats/x509.ts';
+import { type Certificate, type KeyUsage, parseTbsCertificate, type TbsCertificate } from '../formats/x509.ts';
 import { commonNamesOf, formatDn, isEmptyDn } from '../formats/x509-name.ts';
-import { looksLikeHost } from './subjects.ts';
+import { constrainsDirectoryNames, constraintViolation } from './name-constraints.ts';
+import { looksLikeHost, MAX_COMMON_NAME } from './subjects.ts';
 
 export interface Approved {
   /** May be empty, as for a delegated OCSP responder. */
@@ -28,7 +22,6 @@ export interface Approved {
 type Check = (leaf: TbsCertificate, issuer: Certificate, approved: Approved) => Iterable<string>;
 
 const MAX_SERIAL_OCTETS = 20;
-const MAX_COMMON_NAME_LENGTH = 64;
 
 /** RFC 3279 §2.3.1, RFC 8813 §3 and RFC 9295 §3, less the usages of a CA. */
 const ellipticUsages: KeyUsage[] = [
@@ -142,8 +135,8 @@ function* checkSubject({ subject, names, extensions }: TbsCertificate, _issuer: 
     yield 'the subject is empty, but there is no critical subjectAltName';
   }
   for (const commonName of commonNamesOf(subject)) {
-    if ([...commonName].length > MAX_COMMON_NAME_LENGTH) {
-      yield `the common name ${quote(commonName)} is longer than ${MAX_COMMON_NAME_LENGTH} characters`;
+    if ([...commonName].length > MAX_COMMON_NAME) {
+      yield `the common name ${quote(commonName)} is longer than ${MAX_COMMON_NAME} characters`;
     }
     // ASCII only: toLowerCase would also turn the Kelvin sign into "k".
     const folded = commonName.replace(/[A-Z]/g, (letter) => letter.toLowerCase());
@@ -161,8 +154,7 @@ function* checkConstraints({ names, subject }: TbsCertificate, { nameConstraints
     if (violation) yield violation;
   }
   // RFC 5280 §4.2.1.10: a constraint on a kind of name that is present must be applied, or the certificate refused.
-  const subtrees = [...nameConstraints.permitted, ...nameConstraints.excluded];
-  if (!isEmptyDn(subject) && subtrees.some(({ type, value }) => type === 'other' && value === 'directoryName')) {
+  if (!isEmptyDn(subject) && constrainsDirectoryNames(nameConstraints)) {
     yield 'the issuer constrains directory names, which Keyward cannot check, and the subject is not empty';
   }
 }
@@ -189,35 +181,4 @@ function* checkAlgorithm(leaf: TbsCertificate, { publicKey }: Certificate) {
 
 function has(certificate: TbsCertificate, extension: string): boolean {
   return certificate.extensions.some(({ oid }) => oid === extension);
-}
-
-/** RFC 5280 §4.2.1.10. A kind of name that no permitted subtree mentions is unrestricted. */
-export function constraintViolation(name: Name, constraints: NameConstraints | undefined): string | undefined {
-  const ofKind = (subtrees: Subtree[] = []) => subtrees.flatMap(({ type, value }) => (type === name.type ? value : []));
-  const excluded = ofKind(constraints?.excluded).find((base) => isWithin(name, base) || wildcardCovers(name, base));
-  if (excluded !== undefined)
-    return `the issuer's name constraints exclude ${quote(name.value)}, by ${quote(excluded)}`;
-  const permitted = ofKind(constraints?.permitted);
-  if (permitted.length === 0 || permitted.some((base) => isWithin(name, base))) return undefined;
-  return `the issuer's name constraints do not permit ${quote(name.value)}, only ${permitted.map(quote).join(', ')}`;
-}
-
-function isWithin({ type, value }: Name, base: string): boolean {
-  if (type === 'ip') return isInSubnet(value, base);
-  // An empty base is every name. Verifiers read a leading dot as "below this name only".
-  if (base === '' || base.startsWith('.')) return value.endsWith(base);
-  return value === base || value.endsWith(`.${base}`);
-}
-
-/** As a verifier does it: on the bytes, with no mapping between IPv4 and IPv6. */
-function isInSubnet(address: string, cidr: string): boolean {
-  const range = parseRange(cidr);
-  const host = parseRange(address)?.network;
-  return range !== undefined && host?.kind() === range.network.kind() && host.match(range.network, range.prefix);
-}
-
-/** `*.corp.example` is not within `db.corp.example`, but would serve as that host. */
-function wildcardCovers(name: Name, base: string): boolean {
-  const dot = base.indexOf('.');
-  return isWildcard(name) && dot > 0 && base.slice(dot) === name.value.slice(1);
 }

@@ -1,8 +1,10 @@
 // Which subject and names a device gets of those that it asks for.
+
 import { KeywardError } from '../errors.ts';
 import type { Csr } from '../formats/csr.ts';
 import { type Name, parseDnsName, parseIpName, parseName, uniqueNames } from '../formats/names.ts';
 import { quote } from '../formats/text.ts';
+import { unlessInvalid } from '../formats/unless-invalid.ts';
 import { encodeDn, formatDn, isEmptyDn, isSameDn, parseDn } from '../formats/x509-name.ts';
 import { covers, overlaps, type Pattern, parsePattern } from './patterns.ts';
 import { type Refusal, refuse } from './refusal.ts';
@@ -12,8 +14,9 @@ import { matchesGlob } from './ssh/glob.ts';
 /** Clients know the CMP server by this name, so no device may have it. */
 export const CMP_SERVER_NAME = 'Keyward CMP server';
 
-/** RFC 5280 appendix A: ub-common-name, and the largest bound of any other attribute that has a short name. */
-const MAX_COMMON_NAME = 64;
+/** RFC 5280 appendix A: ub-common-name. */
+export const MAX_COMMON_NAME = 64;
+/** The largest bound there of any other attribute that has a short name. */
 const MAX_VALUE = 255;
 const PLACEHOLDER = /\{(\w+)\}/g;
 
@@ -87,7 +90,7 @@ export function deviceEntitlement(holder: string, rule: { allow: string[]; subje
     holder,
     names: rule.allow
       .flatMap((each) => fill(each, /^[a-z0-9.-]+$/i))
-      .flatMap((each) => unlessInvalid(parsePattern, each)),
+      .flatMap((each) => unlessInvalid(parsePattern, each) ?? []),
     subjects: rule.subjects.flatMap((each) => fill(each, /^[^*]+$/)),
     ownSubject: rule.subjects.length === 0 ? subject : undefined,
   } satisfies Entitlement;
@@ -98,15 +101,6 @@ export function holderEntitlement(holder: string, { names, subject }: { names: N
   const exactly = ({ type, value }: Name): Pattern =>
     type === 'ip' ? parsePattern(value) : { kind: 'name', text: value };
   return { holder, names: names.map(exactly), subjects: [], ownSubject: subject };
-}
-
-function unlessInvalid<I, T>(parse: (input: I) => T, input: I): T[] {
-  try {
-    return [parse(input)];
-  } catch (error) {
-    if (error instanceof KeywardError) return [];
-    throw error;
-  }
 }
 
 /** Whether any verifier might take it for a host, which is more than is a valid name. */
@@ -141,9 +135,11 @@ type Asked = Pick<Csr, 'subject' | 'commonNames' | 'names'>;
 /** A common name is a name if it looks like one or the policy speaks of it, whatever a subject pattern says. */
 function namesIn({ commonNames, names }: Asked, { allow, deny }: Policy): { hosts: Name[]; names: Name[] } {
   const isListed = (name: Name) => [...allow, ...deny].some((pattern) => overlaps(pattern, name));
-  const hosts = commonNames.flatMap((text) =>
-    looksLikeHost(text) ? [parseName(text)] : unlessInvalid(parseName, text).filter(isListed),
-  );
+  const hosts = commonNames.flatMap((text) => {
+    if (looksLikeHost(text)) return parseName(text);
+    const name = unlessInvalid(parseName, text);
+    return name && isListed(name) ? name : [];
+  });
   const alternatives = names.map(({ type, value }) => (type === 'ip' ? parseIpName(value) : parseDnsName(value)));
   return { hosts, names: uniqueNames([...alternatives, ...hosts]) };
 }
@@ -165,8 +161,8 @@ export function grantIdentity(asked: Asked, entitlement: Entitlement, policy: Po
   const plain = encodeDn({ commonName: host });
   const isPlain = isEmptyDn(asked.subject) || formatDn(asked.subject).toLowerCase() === formatDn(plain).toLowerCase();
   // Written anew from its text, so that none of the client's encoding is signed.
-  const [subject] =
-    !isPlain && entitlesToSubject(entitlement, asked.subject) ? unlessInvalid(parseDn, formatDn(asked.subject)) : [];
+  const subject =
+    !isPlain && entitlesToSubject(entitlement, asked.subject) && unlessInvalid(parseDn, formatDn(asked.subject));
   if (subject && isSameDn(subject, asked.subject)) return { kind: 'identity', names, subject, isTrimmed: false };
   if (names.length === 0 && !isPlain) {
     const fault = `the subject ${quote(formatDn(asked.subject))} holds no allowed name`;

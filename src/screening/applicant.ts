@@ -1,5 +1,4 @@
 import type { Name } from '../formats/names.ts';
-import type { Refusal } from '../policy/refusal.ts';
 
 /** Who asks for what, as far as the worker could confirm it. */
 export interface Applicant {
@@ -15,6 +14,3 @@ export interface Applicant {
   /** The challenge that proved each name. */
   methods?: Map<string, string>;
 }
-
-/** `cause` is for the operator alone: it may tell of systems that the client should know nothing about. */
-export type Finding = Refusal & { cause?: string };

@@ -1,7 +1,7 @@
 import { codeOf, messageOf } from '../errors.ts';
 import { baseName, isWildcard, type Name } from '../formats/names.ts';
-import type { CaaRecord, Dns } from '../network/dns.ts';
-import { caaObjection } from '../policy/caa.ts';
+import type { Dns } from '../network/dns.ts';
+import { type CaaRecord, caaObjection } from '../policy/caa.ts';
 import { type Refusal, refuseNames } from '../policy/refusal.ts';
 import type { Applicant } from './applicant.ts';
 

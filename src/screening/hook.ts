@@ -5,9 +5,9 @@ import { readSecret } from '../files.ts';
 import { parseJson } from '../formats/json.ts';
 import { printable } from '../formats/text.ts';
 import { agentTrusting, sendHttp } from '../network/http-client.ts';
-import { refuse } from '../policy/refusal.ts';
+import { type Refusal, refuse } from '../policy/refusal.ts';
 import { runScript } from '../subprocess.ts';
-import type { Applicant, Finding } from './applicant.ts';
+import type { Applicant } from './applicant.ts';
 
 type Hook = NonNullable<Profile['hook']>;
 type Ask = (question: object, signal?: AbortSignal) => Promise<string>;
@@ -22,7 +22,7 @@ export function openHook(hook: Hook, profile: string, home: string) {
     ? (question, signal) => runScript({ command, home, timeoutMs, passEnv }, question, signal)
     : webhook(url, hook);
 
-  return async (applicant: Applicant, signal?: AbortSignal): Promise<Finding | undefined> => {
+  return async (applicant: Applicant, signal?: AbortSignal): Promise<Refusal | undefined> => {
     const { protocol, requester, credential = null, address = null, template, names } = applicant;
     try {
       const answer = await ask({ profile, protocol, requester, credential, address, template, names }, signal);

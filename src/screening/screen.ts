@@ -6,15 +6,15 @@ import type { Config, Profile } from '../config/config.ts';
 import type { Name } from '../formats/names.ts';
 import type { Dns } from '../network/dns.ts';
 import { checkAddress } from '../policy/access.ts';
-import { refuse } from '../policy/refusal.ts';
-import type { Applicant, Finding } from './applicant.ts';
+import { type Refusal, refuse } from '../policy/refusal.ts';
+import type { Applicant } from './applicant.ts';
 import { checkCaa } from './caa.ts';
 import { openHook } from './hook.ts';
 import { checkReverseDns } from './reverse-dns.ts';
 
 export interface Screen {
   rule: string;
-  check(applicant: Applicant, signal?: AbortSignal): Promise<Finding | undefined>;
+  check(applicant: Applicant, signal?: AbortSignal): Promise<Refusal | undefined>;
 }
 
 /** Only the rules that the profile sets, the cheapest first. */
@@ -40,7 +40,7 @@ export function screensFor(profile: Profile, { paths }: Config, dns: Dns): Scree
 
 /** Only an operator's request has no address to judge. Any other that lacks one is refused. */
 function byAddress(
-  check: (address: string, names: Name[], signal?: AbortSignal) => Promise<Finding | undefined>,
+  check: (address: string, names: Name[], signal?: AbortSignal) => Promise<Refusal | undefined>,
 ): Screen['check'] {
   return async ({ protocol, address = '', names }, signal) => {
     if (protocol === 'operator') return undefined;

@@ -10,7 +10,7 @@ import { readDer, toPem } from '../../src/formats/pem.ts';
 import { algorithmsFor } from '../../src/formats/signature.ts';
 import { isSignedBy, type NameConstraints, parseCertificate } from '../../src/formats/x509.ts';
 import { encodeDn, formatDn } from '../../src/formats/x509-name.ts';
-import { constraintViolation } from '../../src/policy/lint.ts';
+import { constraintViolation } from '../../src/policy/name-constraints.ts';
 import {
   caContent,
   caName,

@@ -1,13 +1,13 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { type CaaProperty, type CaaQuestion, caaObjection } from '../../src/policy/caa.ts';
+import { type CaaQuestion, type CaaRecord, caaObjection } from '../../src/policy/caa.ts';
 
 const seeded = { seed: 8659, numRuns: 2000 };
 const ACCOUNT = 'https://ca.test/acme/default/account/1';
 const asked: CaaQuestion = { identities: ['ca.test'], wildcard: false, accountUrl: ACCOUNT, method: 'dns-01' };
 
-const property = (value: string, tag = 'issue', critical = false): CaaProperty => ({ critical, tag, value });
-const permits = (records: CaaProperty[], changes = {}) => caaObjection(records, { ...asked, ...changes }) === undefined;
+const property = (value: string, tag = 'issue', critical = false): CaaRecord => ({ critical, tag, value });
+const permits = (records: CaaRecord[], changes = {}) => caaObjection(records, { ...asked, ...changes }) === undefined;
 
 test.each([
   'ca.test',

@@ -10,7 +10,8 @@ import {
 } from '../../src/formats/x509.ts';
 import * as ext from '../../src/formats/x509-extensions.ts';
 import { encodeDn } from '../../src/formats/x509-name.ts';
-import { constraintViolation, lintLeaf } from '../../src/policy/lint.ts';
+import { lintLeaf } from '../../src/policy/lint.ts';
+import { constraintViolation } from '../../src/policy/name-constraints.ts';
 import {
   alteredTbs,
   caContent,

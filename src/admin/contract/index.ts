@@ -3,6 +3,7 @@ import type * as z from 'zod';
 import { accessRoutes, certificateRoutes, healthRoutes } from './ca-routes.ts';
 import { operatorRoutes, ownRoutes, signInRoutes } from './operator-routes.ts';
 
+export * from './encoding.ts';
 export * from './operator-records.ts';
 export * from './records.ts';
 export * from './route.ts';

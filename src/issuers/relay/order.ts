@@ -13,7 +13,7 @@ import { AcmeError, describeProblem, problemSchema, retryAfterOf } from '../../n
 import type { HttpResponse } from '../../network/http-client.ts';
 import type { Grant } from '../../policy/decide.ts';
 import { type Intent, TryLater } from '../issuer.ts';
-import type { Solver } from './solver.ts';
+import type { Solver } from './proof.ts';
 
 export interface Errand {
   client: AcmeClient;

@@ -8,8 +8,6 @@ import { addRelayToken, removeRelayToken } from '../../store/relay.ts';
 import { dnsSolver } from './dns-solver.ts';
 import type { Solver } from './proof.ts';
 
-export type { Solver };
-
 export function openSolver(settings: RelaySettings, config: Config, runtime: Runtime): Solver | undefined {
   if (settings.challenge === 'none') return undefined;
   const solver = settings.challenge === 'dns-01' ? dnsSolver(settings.dns, config) : httpSolver(runtime);

@@ -1,4 +1,5 @@
 // The one way in which the panel talks to the server.
+import { encodeCall } from '../../../src/admin/contract/encoding.ts';
 import { printable } from '../../../src/formats/text.ts';
 import { createSignal } from '../signal.ts';
 import { session } from './session.ts';
@@ -23,7 +24,7 @@ export const revision = createSignal(0);
 
 export async function call<N extends RouteName>(name: N, input: Input<N>, signal?: AbortSignal): Promise<Reply<N>> {
   const { method } = CONTRACT.routes[name];
-  const { target, body } = encode(name, input);
+  const { target, body } = encodeCall(CONTRACT.routes[name], input);
   const token = session.get().caller?.csrf_token;
   const headers = new Headers();
   if (body !== undefined) headers.set('content-type', 'application/json');
@@ -45,21 +46,7 @@ export async function call<N extends RouteName>(name: N, input: Input<N>, signal
 
 /** For a download or a redirect, which the browser follows itself. */
 export function linkTo<N extends RouteName>(name: N, input: Input<N>): string {
-  return encode(name, input).target;
-}
-
-function encode(name: RouteName, input: object): { target: string; body?: string } {
-  const { method, path } = CONTRACT.routes[name];
-  const members = new Map(Object.entries(input).filter(([, value]) => value !== undefined));
-  const filled = path.replace(/:(\w+)/g, (_, member: string) => {
-    const value = members.get(member);
-    members.delete(member);
-    return encodeURIComponent(value);
-  });
-  if (method === 'POST' || method === 'PATCH') {
-    return { target: filled, body: JSON.stringify(Object.fromEntries(members)) };
-  }
-  return { target: members.size === 0 ? filled : `${filled}?${new URLSearchParams([...members])}` };
+  return encodeCall(CONTRACT.routes[name], input).target;
 }
 
 /** Done here, to every string, so that no page can show a name that a direction override has disguised. */

@@ -3,7 +3,7 @@ import { Icon } from './icon.tsx';
 
 const ANSWER_MS = 2500;
 
-export function CopyButton({ text, label }: { text: string; label: string }) {
+function CopyButton({ text, label }: { text: string; label: string }) {
   const [outcome, setOutcome] = useState<'Copied' | 'Select it and copy by hand'>();
   useEffect(() => {
     if (outcome === undefined) return;

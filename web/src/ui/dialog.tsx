@@ -9,7 +9,7 @@ import { Notice } from './states.tsx';
 const shown = createSignal<ReactNode>(null);
 
 export const openDialog = shown.set;
-export const closeDialog = () => shown.set(null);
+const closeDialog = () => shown.set(null);
 
 export function DialogOutlet() {
   useEffect(() => address.subscribe(closeDialog), []);
@@ -36,7 +36,7 @@ export function DialogButton({ dialog, look, icon, label, children }: OpenerProp
   );
 }
 
-export function Dialog({ title, children }: { title: string; children: ReactNode }) {
+function Dialog({ title, children }: { title: string; children: ReactNode }) {
   const id = useId();
   const ref = useRef<HTMLDialogElement>(null);
   useLayoutEffect(() => {

@@ -9,15 +9,9 @@ import { counted, titleOf } from '../../ui/words.ts';
 
 export function RenewDialog({ certificates, onDone }: { certificates: Item<'listCertificates'>[]; onDone?(): void }) {
   async function renew(form: Entries) {
-    const input = { serials: certificates.map(({ serial }) => serial), within: form.optional('within') };
-    let after: string | undefined;
-    let count = 0;
-    do {
-      const { items, next } = await call('renewEarly', { ...input, after });
-      count += items.length;
-      after = next ?? undefined;
-    } while (after);
-    announce(`Early renewal is requested for ${counted(count, 'certificate')}.`);
+    const serials = certificates.map(({ serial }) => serial);
+    const { items } = await call('renewEarly', { serials, within: form.optional('within') });
+    announce(`Early renewal is requested for ${counted(items.length, 'certificate')}.`);
     onDone?.();
   }
   return (
