@@ -1,4 +1,4 @@
-// What an operator does before a test of the panel can begin.
+// How an operator finds things in the panel, and gets into it.
 import { TOTP } from 'otpauth';
 import type { Locator, Page } from 'playwright-core';
 import { expect } from 'vitest';
@@ -24,6 +24,10 @@ export const button = (scope: Page | Locator, name: string) => scope.getByRole('
 export const field = (scope: Page | Locator, label: string) => scope.getByLabel(label, { exact: true });
 export const heading = (page: Page, name: string) => page.getByRole('heading', { name, exact: true, level: 1 });
 
+export const link = (page: Page, name: string) => page.getByRole('link', { name, exact: true });
+export const dialog = (page: Page) => page.getByRole('dialog');
+export const rows = (page: Page) => page.locator('main tbody tr');
+
 export const codeBlock = (page: Page, name: string) =>
   page.getByRole('figure', { name, exact: true }).locator('pre').innerText();
 
@@ -33,8 +37,8 @@ export async function invite(keyward: Keyward, name: string, role: Role): Promis
 }
 
 /** Follows a set-up link, and leaves the page signed in. */
-export async function setUp(page: Page, link: string): Promise<Operator> {
-  await page.goto(link);
+export async function setUp(page: Page, url: string): Promise<Operator> {
+  await page.goto(url);
   const totp = new TOTP({ secret: await codeBlock(page, 'Or type in this key') });
   const name = await page.getByText('You will sign in as').locator('strong').innerText();
   await field(page, 'New password').fill(PASSWORD);
@@ -59,4 +63,9 @@ export async function signIn(page: Page, name: string, code: string): Promise<vo
 export async function settled(page: Page): Promise<void> {
   await page.getByRole('heading', { level: 1 }).waitFor();
   await page.locator('body:not(:has([aria-busy=true]))').waitFor();
+}
+
+export async function visit(page: Page, path: string): Promise<void> {
+  await page.goto(path);
+  await settled(page);
 }

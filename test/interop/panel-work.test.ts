@@ -1,0 +1,131 @@
+import { readFile } from 'node:fs/promises';
+import { join } from 'node:path';
+import type { Page } from 'playwright-core';
+import { expect } from 'vitest';
+import * as z from 'zod';
+import { routes } from '../../src/admin/contract/index.ts';
+import { csrFor } from '../admin/client.ts';
+import { accessibilityViolations } from '../support/browser.ts';
+import { runPeer } from '../support/peers.ts';
+import { call, certificateFor, expectUsable, MARKUP, test, waitingDevice } from './panel-fixture.ts';
+import { button, codeBlock, dialog, field, heading, link, visit } from './panel-operator.ts';
+import { expectRevoked, expectTrusted, parseIssued, readIssued } from './relying-party.ts';
+
+async function issue(page: Page, name: string): Promise<void> {
+  await visit(page, '/certificates');
+  await button(page, 'Issue from a CSR').click();
+  await field(dialog(page), 'CSR').fill(csrFor(name));
+  await button(dialog(page), 'Issue certificate').click();
+}
+
+test('mints an EAB credential, shown once, whose command certbot runs', async ({ page, deployment }) => {
+  await visit(page, '/credentials');
+  await button(page, 'New credential').click();
+  await field(dialog(page), 'Name').fill('web servers');
+  await field(dialog(page), 'Allowed names').fill('*.web.test');
+  await button(dialog(page), 'Create credential').click();
+  const secret = await codeBlock(page, 'HMAC key');
+  await button(dialog(page), 'Copy: Command for the client').click();
+  await dialog(page).getByText('Copied', { exact: true }).waitFor();
+  const [program, ...command] = z
+    .string()
+    .parse(await page.evaluate('navigator.clipboard.readText()'))
+    .split(' ');
+  expect(program).toBe('certbot');
+  expect(await accessibilityViolations(page)).toEqual([]);
+  await button(dialog(page), 'Done').click();
+  await link(page, 'web servers').waitFor();
+  expect(await page.content()).not.toContain(secret);
+
+  const { keyward, httpPort } = deployment;
+  const folder = await deployment.newFolder();
+  const own = ['--config-dir', folder, '--work-dir', 'work', '--logs-dir', 'logs', '--no-directory-hooks', '-n'];
+  const certbot = (...args: string[]) =>
+    runPeer('certbot', [...args, ...own], {
+      cwd: folder,
+      env: { HOME: folder, REQUESTS_CA_BUNDLE: keyward.rootPath },
+    });
+  const order = (name: string, ...how: string[]) =>
+    certbot('certonly', '--server', keyward.directoryUrl, '-d', name, ...how);
+  await certbot(...command, '--agree-tos', '--email', 'web@example.test', '--no-eff-email');
+  await order('shop.web.test', '--standalone', '--http-01-address', '127.0.0.1', '--http-01-port', `${httpPort}`);
+  await expectTrusted(deployment, await readIssued(join(folder, 'live/shop.web.test/fullchain.pem')));
+  await expect(order('down.web.test', '--webroot', '-w', folder)).rejects.toThrow();
+
+  await link(page, 'web servers').click();
+  await link(page, 'web@example.test').waitFor();
+  await expectUsable(page);
+  await link(page, 'web@example.test').click();
+  await page.getByText('http-01 failed for down.web.test').waitFor();
+  await expectUsable(page);
+  await link(page, 'See the certificate').click();
+  await heading(page, 'shop.web.test').waitFor();
+  await button(page, 'Renew early').click();
+  await button(dialog(page), 'Renew early').click();
+  await page.getByText('Early renewal is requested for 1 certificate.').waitFor();
+});
+
+test('approves a waiting `openssl cmp` request by the digest of what it shows, with markup as text', async ({
+  page,
+  deployment,
+}) => {
+  const device = await waitingDevice(deployment, 'pump-1.plant.test', MARKUP);
+  const listed = page.waitForResponse(/\/api\/requests$/).then((response) => response.json());
+  await visit(page, '/approvals');
+  const [request] = routes.listRequests.reply.parse(await listed).items;
+  await button(page, 'Approve pump-1.plant.test').click();
+  const shown = await dialog(page).innerText();
+  expect(shown).toContain(request?.key_fingerprint);
+  expect(shown).toMatch(/<img src.{1,2}x onerror/);
+  expect(await page.locator('main img, dialog img').count()).toBe(0);
+  expect(await accessibilityViolations(page)).toEqual([]);
+
+  const sent = page.waitForRequest(/\/approve$/);
+  await button(dialog(page), 'Approve and sign').click();
+  expect((await sent).postDataJSON()).toEqual({ digest: request?.digest });
+  await page.getByText('Nothing is waiting').waitFor();
+  const { ok, output } = await device.finished;
+  expect(ok, output).toBe(true);
+  expect(device.certificate().names).toEqual(['DNS:pump-1.plant.test']);
+});
+
+test('finds a certificate, downloads it, and revokes it, after which it is on the CRL', async ({
+  page,
+  deployment,
+}) => {
+  const issued = parseIssued((await certificateFor(page, 'found.test')).pem);
+  await visit(page, '/');
+  await field(page, 'Find a certificate').fill(issued.leaf.fingerprint256);
+  await page.keyboard.press('Enter');
+  await link(page, 'found.test').click();
+  await heading(page, 'found.test').waitFor();
+  const [download] = await Promise.all([page.waitForEvent('download'), link(page, 'Download').click()]);
+  expect(parseIssued(await readFile(await download.path(), 'utf8')).leaf.raw).toEqual(issued.leaf.raw);
+
+  await button(page, 'Revoke').click();
+  await field(dialog(page), 'Reason').selectOption('Superseded');
+  await button(dialog(page), 'Revoke certificate').click();
+  await page.getByRole('row', { name: /Certificate revoked.*operator:first/ }).waitFor();
+  expect(await button(page, 'Revoke').count()).toBe(0);
+  await expectRevoked(deployment, issued, 'Superseded');
+});
+
+test('issues from a CSR, says why policy refuses one, and revokes a selection', async ({ page }) => {
+  await issue(page, 'elsewhere.example');
+  expect(await dialog(page).getByRole('alert').innerText()).toContain('elsewhere.example');
+  for (const name of ['a.sold.batch.test', 'b.sold.batch.test', 'kept.batch.test']) {
+    await issue(page, name);
+    await heading(page, name).waitFor();
+  }
+  await visit(page, '/certificates?search=sold.batch.test');
+  await field(page, 'Select all on this page').check();
+  await button(page, 'Revoke selected').click();
+  await button(dialog(page), 'Revoke 2 certificates').click();
+  await page.getByText('Revoked 2 certificates.').waitFor();
+  const { items } = await call(page, 'listCertificates', { search: 'batch.test' });
+  expect(items.map(({ names, status }) => `${names} ${status}`).sort()).toEqual([
+    'a.sold.batch.test revoked',
+    'b.sold.batch.test revoked',
+    'kept.batch.test valid',
+  ]);
+});
