@@ -19,5 +19,6 @@ export async function boundsFor(
   { issuers }: Config,
   issuerInfo: IssuerInfo,
 ): Promise<IssuerBounds> {
-  return isLocal(issuers.get(issuer)) ? boundsOf([(await issuerInfo.active(issuer)).certificate]) : UNBOUNDED;
+  if (!isLocal(issuers.get(issuer))) return UNBOUNDED;
+  return boundsOf(await issuerInfo.pathOf(await issuerInfo.active(issuer)));
 }

@@ -1,11 +1,13 @@
 // The read side of every issuer, built from what the worker has published. It needs the database and no key.
+
 import { KeywardError } from '../errors.ts';
 import { type Clock, SECOND } from '../formats/duration.ts';
 import { toPem } from '../formats/pem.ts';
-import { type Certificate, parseCertificate } from '../formats/x509.ts';
+import { type Certificate, isSignedBy, parseCertificate } from '../formats/x509.ts';
 import { allAuthorities, crlNumber, findCrl } from '../store/authorities.ts';
 import type { AuthorityRow, CertificateRow, CrlRow } from '../store/schema.ts';
 import type { Reader } from '../store/store.ts';
+import { readCertificates } from './authority.ts';
 
 export interface Authority extends Omit<AuthorityRow, 'certificate' | 'revision'> {
   certificate: Certificate;
@@ -17,6 +19,7 @@ export function createIssuerInfo(db: Reader, clock: Clock) {
   let known: Authority[] = [];
   let readAt = Number.NEGATIVE_INFINITY;
   const crls = new Map<string, CrlRow>();
+  const paths = new WeakMap<Authority, Promise<Certificate[]>>();
 
   async function read(): Promise<Authority[]> {
     known = (await allAuthorities(db, {})).map(({ revision: _, ...row }) => {
@@ -38,23 +41,42 @@ export function createIssuerInfo(db: Reader, clock: Clock) {
 
   const byId = (id: string) => find((authority) => authority.id === id);
 
+  /** An imported root may also be the certificate that signs. */
+  async function roots(): Promise<Certificate[]> {
+    const live = (await all()).filter(
+      ({ status, chain }) => chain === '' && ['root', 'active', 'retired'].includes(status),
+    );
+    return live.map(({ certificate }) => certificate).filter(({ subject, issuer }) => subject.equals(issuer));
+  }
+
+  /** A root that was renewed with its key is published twice. Only the worker knows which counts, so neither is given. */
+  async function findPath({ certificate, chain }: Authority): Promise<Certificate[]> {
+    if (chain === '') return [certificate];
+    const intermediates = readCertificates(Buffer.from(chain));
+    const top = intermediates.at(-1) ?? certificate;
+    const above = (await roots()).filter(
+      ({ subject, publicKey }) => subject.equals(top.issuer) && isSignedBy(top, publicKey),
+    );
+    return above.length === 1 ? [...intermediates, ...above] : intermediates;
+  }
+
   return {
     all,
     byId,
-
-    /** An imported root may also be the certificate that signs. */
-    async roots(): Promise<Certificate[]> {
-      const live = (await all()).filter(
-        ({ status, chain }) => chain === '' && ['root', 'active', 'retired'].includes(status),
-      );
-      return live.map(({ certificate }) => certificate).filter(({ subject, issuer }) => subject.equals(issuer));
-    },
+    roots,
 
     async active(issuer: string): Promise<Authority> {
       const authority = await find((candidate) => candidate.issuer === issuer && candidate.status === 'active');
       if (authority) return authority;
       const fix = 'run `keyward init`, or start or reload a worker that has this issuer';
       throw new KeywardError('ca_missing', `the database holds no CA certificate for the issuer "${issuer}"; ${fix}`);
+    },
+
+    /** A local CA's certificate, then those above it. It is worked out once for each reading of the database. */
+    pathOf(authority: Authority): Promise<Certificate[]> {
+      const path = paths.get(authority) ?? findPath(authority);
+      paths.set(authority, path);
+      return path;
     },
 
     /** A certificate and the intermediates that go with it, in PEM. */

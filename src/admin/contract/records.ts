@@ -148,7 +148,12 @@ export const authority = z.object({
 });
 
 export const trust = z.object({
-  x509: z.array(authority.extend({ pem: z.string() })),
+  x509: z.array(
+    authority.extend({
+      trust_anchor: z.boolean().describe('Whether it is in /roots.pem. An imported root may also be active.'),
+      pem: z.string(),
+    }),
+  ),
   ssh: z.array(
     z.object({
       id: z.string(),

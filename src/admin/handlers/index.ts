@@ -1,8 +1,11 @@
 // Every operation, under its route's name. The API and the local CLI both come through here.
+
 import { auditEvents } from '../../audit/audit.ts';
 import { KeywardError } from '../../errors.ts';
 import { parseSerial } from '../../formats/serial.ts';
 import { quote } from '../../formats/text.ts';
+import { authorityId } from '../../issuer-info/authority.ts';
+import { createIssuerInfo } from '../../issuer-info/issuer-info.ts';
 import { deactivateAccount, describeAccount, listAccounts } from '../../operations/accounts.ts';
 import { listAudit } from '../../operations/audit.ts';
 import { exampleCommand } from '../../operations/credential-example.ts';
@@ -52,8 +55,13 @@ export const calls: Handlers<CallName> = {
   overview,
   listAuditEvents: async () => [...auditEvents],
   retryJob: (session, { id }) => retryJob(session, id),
-  showAuthorities: describeTrust,
   listProfiles: async (session) => listProfiles(session),
+
+  async showAuthorities(session) {
+    const { x509, ...rest } = await describeTrust(session);
+    const roots = (await createIssuerInfo(session.store, session.clock).roots()).map(authorityId);
+    return { x509: x509.map((ca) => ({ ...ca, trust_anchor: roots.includes(ca.id) })), ...rest };
+  },
 
   async createCredential(session, { subjects, ssh_users, ssh_hosts, expires, single_use, ...wanted }) {
     const credential = await createCredential(session, {

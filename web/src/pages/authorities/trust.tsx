@@ -22,7 +22,7 @@ const commands: Record<string, string> = {
 
 export function TrustX509({ trust }: { trust: Trust }) {
   const [system, setSystem] = useState('Debian, Ubuntu');
-  const roots = trust.x509.filter(({ status }) => status === 'root');
+  const roots = trust.x509.filter(({ trust_anchor }) => trust_anchor);
   if (roots.length === 0) return null;
   const download = (
     <button
