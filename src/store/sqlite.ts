@@ -11,6 +11,8 @@ import { type Sql, type Store, type Transaction, unavailable } from './store.ts'
 const LOCK_WAIT_MS = 20;
 const LOCK_ATTEMPTS = 200;
 const GATHER_TURNS = 8;
+/** In reads and their rows. While a snapshot is held, the log cannot be checkpointed past it, and grows. */
+const SNAPSHOT_BUDGET = 1000;
 
 interface Write {
   /** Runs inside the batch, and returns what to do once the batch is on disk. */
@@ -31,7 +33,9 @@ export function openSqlite(path: string): Store {
   let batch: Promise<void> | undefined;
   /** Set while reads wait for their snapshot. */
   let opening: Promise<void> | undefined;
-  let inSnapshot = false;
+  /** Set until the turn that opened a snapshot is over. No batch can start before then. */
+  let isReadersTurn = false;
+  let budget = 0;
 
   function statement({ text, name }: Sql): Database.Statement {
     if (name === undefined) return db.prepare(text);
@@ -141,11 +145,16 @@ export function openSqlite(path: string): Store {
     while (batch) await batch;
     opening = undefined;
     command('begin');
-    inSnapshot = true;
+    isReadersTurn = true;
+    budget = SNAPSHOT_BUDGET;
     process.nextTick(() => {
-      inSnapshot = false;
-      if (db.open && db.inTransaction) command('commit');
+      isReadersTurn = false;
+      endSnapshot();
     });
+  }
+
+  function endSnapshot(): void {
+    if (db.open && db.inTransaction) command('commit');
   }
 
   return {
@@ -153,11 +162,15 @@ export function openSqlite(path: string): Store {
     listen: signals.listen,
     async select(sql) {
       try {
-        if (!inSnapshot) {
+        if (!isReadersTurn) {
           opening ??= openSnapshot();
           await opening;
         }
-        return statement(sql).all(sql.values);
+        const rows = statement(sql).all(sql.values);
+        // A long run of reads, such as `audit verify`, is all one turn. The rest of it locks for each read.
+        budget -= 1 + rows.length;
+        if (budget < 0) endSnapshot();
+        return rows;
       } catch (error) {
         throw isOutage(error) || !db.open ? unavailable(error) : error;
       }

@@ -38,6 +38,17 @@ test("a stream of reads holds no snapshot that would hide another process's comm
   await stream;
 });
 
+test('a long run of reads lets go of its snapshot, so that the log can be checkpointed', async () => {
+  const { store, config } = await sqlite();
+  const rival = new Database(config.paths.database, { timeout: 0 });
+  onTestFinished(() => void rival.close());
+  await notes(store);
+  rival.exec("insert into meta (name, value) values ('a', 'note')");
+  for (let count = 0; count < 2000; count++) await notes(store);
+  expect(await notes(store)).toEqual(['a']);
+  expect(rival.pragma('wal_checkpoint(truncate)')).toEqual([{ busy: 0, log: 0, checkpointed: 0 }]);
+});
+
 test('when the commit fails, every write in it is refused, and later ones succeed', async () => {
   const { store } = await sqlite();
   await store.write((tx) => run(tx, 'create table child (name text references meta deferrable initially deferred)'));
