@@ -30,7 +30,13 @@ function load(specifier: string): unknown {
     });
     chunk = { script, module: { exports: {} } };
     loaded.set(name, chunk);
-    script.runInThisContext()(chunk.module.exports, load, chunk.module, `${CHUNKS}/${name}`);
+    try {
+      script.runInThisContext()(chunk.module.exports, load, chunk.module, `${CHUNKS}/${name}`);
+    } catch (error) {
+      // As Node does, so that the next caller gets the error or the whole chunk, and never half of it.
+      loaded.delete(name);
+      throw error;
+    }
   }
   return chunk.module.exports;
 }

@@ -2,7 +2,7 @@
 import { execFileSync } from 'node:child_process';
 import { cpSync, mkdtempSync, readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
-import { join } from 'node:path';
+import { dirname, join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
 
 const node = (...args: string[]) => execFileSync(process.execPath, args, { encoding: 'utf8', stdio: 'pipe', env: {} });
@@ -44,6 +44,19 @@ test.each([
   const { command, saved } = copyOfBuild();
   damage(saved);
   expect(node(command, '--help')).toContain('A private certificate');
+});
+
+test('a chunk that failed to load is loaded anew the next time', () => {
+  const { command, source } = copyOfBuild();
+  writeFileSync(join(dirname(source), 'late.cjs'), "exports.answer = require('./absent.cjs').answer;");
+  writeFileSync(
+    source,
+    `const attempt = () => { try { return require('./late.cjs').answer; } catch (error) { return error.code; } };
+     console.log(attempt(), attempt());
+     require('node:fs').writeFileSync(__filename.replace(/main.cjs$/, 'absent.cjs'), 'exports.answer = 42;');
+     console.log(attempt());`,
+  );
+  expect(node(command)).toBe('ENOENT ENOENT\n42\n');
 });
 
 test('every package that a chunk asks for can be loaded by require', () => {
