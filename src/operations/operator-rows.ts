@@ -2,7 +2,7 @@
 import { type AuditEvent, audit, SELF } from '../audit/audit.ts';
 import { KeywardError } from '../errors.ts';
 import { quote, timestamp } from '../formats/text.ts';
-import { operatorStatements, revisionOf } from '../seals/operators.ts';
+import { macOf, operatorStatements, revisionOf } from '../seals/operators.ts';
 import { isSealed, readSealKey, type SealKey, seal } from '../seals/seals.ts';
 import { timeOfId } from '../store/ids.ts';
 import { type OperatorKey, operatorsWith, replaceOperator } from '../store/operators.ts';
@@ -22,8 +22,7 @@ export function withKey(session: Session): KeyedSession {
 }
 
 export function isGenuine({ key }: Keyed, row: OperatorRow): boolean {
-  const revision = revisionOf(row);
-  return isSealed(key, operatorStatements.operator(row, revision), row.seal.slice(`${revision}.`.length));
+  return isSealed(key, operatorStatements.operator(row, revisionOf(row)), macOf(row));
 }
 
 export function sealOperator({ key }: Keyed, row: Omit<OperatorRow, 'seal'>, revision = timeOfId(row.id)): OperatorRow {
