@@ -23,6 +23,13 @@ export function localIssuers({ config }: Session): string[] {
   return [...config.issuers].flatMap(([name, settings]) => (isLocal(settings) ? [name] : []));
 }
 
+/** Of every local issuer. */
+export function allIntermediates(session: Session) {
+  return localIssuers(session).flatMap((issuer) =>
+    intermediatesOf(session, issuer).map(({ chain }, index) => ({ issuer, chain, active: index === 0 })),
+  );
+}
+
 /** Called before the files change, so that no change goes unrecorded. */
 export function auditChange(
   { store, clock, actor }: Session,

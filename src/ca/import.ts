@@ -14,7 +14,7 @@ import { authorityId } from '../issuer-info/authority.ts';
 import type { Session } from '../operations/session.ts';
 import { signStructure } from '../signers/sign.ts';
 import { buildChain } from './chain.ts';
-import { activate, auditChange, intermediatesOf, localIssuers } from './change.ts';
+import { activate, allIntermediates, auditChange, intermediatesOf } from './change.ts';
 import { caSubject } from './hierarchy.ts';
 import { fileOf, type KeyChoice, keyFileUri, withSigner } from './keys.ts';
 import { ledgerFile } from './ledger.ts';
@@ -73,8 +73,10 @@ export async function importIntermediate(session: Session, issuer: string, { cer
   );
   const again = active && lowest.some(({ der }) => der.equals(active.chain[0].der));
   const source = key ?? (again ? active.entry.key : pending);
-  if (source === undefined)
-    throw new KeywardError('ca_key_missing', 'no key is waiting; name one with --key, or run `keyward ca csr` first');
+  if (source === undefined) {
+    const fix = 'name another issuer with --issuer or a key with --key, or run `keyward ca csr` first';
+    throw new KeywardError('ca_key_missing', `no key is waiting for the issuer "${issuer}"; ${fix}`);
+  }
   const publicKey = await withSigner(paths, source, undefined, async (signer) => signer.publicKey);
   const own = certificates.find((certificate) => certificate.publicKey.spki.equals(publicKey.spki));
   if (!own) throw new KeywardError('ca_key_mismatch', 'none of these certificates is for that key');
@@ -86,8 +88,9 @@ export async function importIntermediate(session: Session, issuer: string, { cer
     throw new KeywardError('crl_invalid', `the CRL expired on ${timestamp(crl.nextUpdate)}; get the root's newest`);
   if (crl && crl.thisUpdate < (crlOf(root, readRootCrls(paths))?.thisUpdate ?? 0))
     throw new KeywardError('crl_invalid', 'a newer CRL of this root has already been imported');
-  if (isRevoked(chain, [...crls, ...readRootCrls(paths)]))
-    throw new KeywardError('ca_chain_invalid', 'its root has revoked that certificate');
+  const knownCrls = [...crls, ...readRootCrls(paths)];
+  if (chain.some((_, index) => isRevoked(chain.slice(index), knownCrls)))
+    throw new KeywardError('ca_chain_invalid', 'its root has revoked that certificate, or a CA above it');
   requireUnshared(session, issuer, own);
 
   await auditChange(session, 'ca_imported', { issuer, ca: authorityId(own), root: authorityId(root) });
@@ -100,17 +103,14 @@ export async function importIntermediate(session: Session, issuer: string, { cer
 
 /** A verifier takes a CRL for any certificate of the same issuer name and key, so two of ours must not share both. */
 function requireUnshared(session: Session, issuer: string, own: Certificate): void {
-  for (const name of localIssuers(session)) {
-    for (const {
-      chain: [other],
-    } of intermediatesOf(session, name)) {
-      const again = name === issuer && other.der.equals(own.der);
-      if (again || !other.publicKey.spki.equals(own.publicKey.spki)) continue;
-      throw new KeywardError(
-        'ca_in_use',
-        `the CA ${authorityId(other)} of "${name}" already has that key; get a certificate for a new one`,
-      );
-    }
+  for (const { issuer: name, chain } of allIntermediates(session)) {
+    const [other] = chain;
+    const again = name === issuer && other.der.equals(own.der);
+    if (again || !other.publicKey.spki.equals(own.publicKey.spki)) continue;
+    throw new KeywardError(
+      'ca_in_use',
+      `the CA ${authorityId(other)} of "${name}" already has that key; get a certificate for a new one`,
+    );
   }
 }
 

@@ -8,7 +8,7 @@ import { quote } from '../formats/text.ts';
 import type { Certificate } from '../formats/x509.ts';
 import { authorityId, isRoot } from '../issuer-info/authority.ts';
 import type { Session } from '../operations/session.ts';
-import { activate, auditChange, intermediatesOf, localIssuers } from './change.ts';
+import { activate, allIntermediates, auditChange, intermediatesOf } from './change.ts';
 import { constraintsFor } from './constraints.ts';
 import type { IssuerChoices } from './create.ts';
 import { isOwnRoot, signIntermediate, signRoot, signRootCrl } from './hierarchy.ts';
@@ -19,15 +19,19 @@ export interface Rotation extends IssuerChoices {
   rootKey?: string;
 }
 
-const keyInUse = () => new KeywardError('option_invalid', 'that key is already in use by this CA; name a new one');
+/** Our CAs are named after their keys, so a verifier could not tell two with one key, or their CRLs, apart. */
+function requireUnused(session: Session, key: PublicKey, rootKeys: (PublicKey | undefined)[]): void {
+  const used = [...rootKeys, ...allIntermediates(session).map(({ chain }) => chain[0].publicKey)];
+  if (used.some((other) => other?.spki.equals(key.spki)))
+    throw new KeywardError('option_invalid', 'that key is already in use by this CA; name a new one');
+}
 
 /** Gives an issuer a new intermediate. Unless told otherwise, it has the key type and constraints of the last. */
 export async function rotateIssuer(session: Session, issuer: string, choices: Rotation): Promise<Certificate> {
   const { config, clock } = session;
   const { paths } = config;
   const now = clock();
-  const intermediates = intermediatesOf(session, issuer);
-  const [active] = intermediates;
+  const [active] = intermediatesOf(session, issuer);
   if (active && choices.key === undefined && fileOf(active.entry.key)?.query !== '') {
     throw new KeywardError(
       'option_invalid',
@@ -50,13 +54,8 @@ export async function rotateIssuer(session: Session, issuer: string, choices: Ro
       throw new KeywardError('ca_key_missing', `the issuer "${issuer}" is under a root whose key is not here; ${fix}`);
     }
     return withSigner(paths, key, keyType, async ({ publicKey }) => {
-      if (
-        [...intermediates.map(({ chain }) => chain[0]), root.certificate].some((used) =>
-          used.publicKey.spki.equals(publicKey.spki),
-        )
-      ) {
-        throw keyInUse();
-      }
+      const rootKeys = readRoots(paths).map((each) => each.publicKey);
+      requireUnused(session, publicKey, rootKeys);
       const certificate = await signIntermediate(root, publicKey, config, now, constraints);
       await auditChange(session, 'ca_rotated', {
         issuer,
@@ -79,12 +78,9 @@ export async function rollRootOver(session: Session, { key, keyType = 'p256' }: 
     ? await withSigner(paths, fileUri(paths.rootKey), undefined, async ({ publicKey }) => publicKey)
     : undefined;
   const certificate = await withSigner(paths, key ?? fileUri(next), keyType, async (signer) => {
-    const isSame = (other?: PublicKey) => other?.spki.equals(signer.publicKey.spki);
     const [newest, ...earlier] = readRoots(paths);
-    const intermediates = localIssuers(session).flatMap((issuer) => intermediatesOf(session, issuer));
-    const used = [...earlier, ...intermediates.map(({ chain }) => chain[0])];
-    if (isSame(old) || used.some(({ publicKey }) => isSame(publicKey))) throw keyInUse();
-    if (newest && isSame(newest.publicKey)) return newest;
+    requireUnused(session, signer.publicKey, [old, ...earlier.map(({ publicKey }) => publicKey)]);
+    if (newest?.publicKey.spki.equals(signer.publicKey.spki)) return newest;
     const root = await signRoot(signer, now);
     await auditChange(session, 'ca_rolled_over', { root: authorityId(root) });
     replaceRootCrl(paths, root, await signRootCrl({ certificate: root, signer }, [], now, root.notBefore));
@@ -105,11 +101,7 @@ export async function revokeIntermediate(
 ): Promise<void> {
   const { paths } = session.config;
   const now = session.clock();
-  const found = localIssuers(session)
-    .flatMap((issuer) =>
-      intermediatesOf(session, issuer).map(({ chain }, index) => ({ issuer, chain, active: index === 0 })),
-    )
-    .find(({ chain }) => authorityId(chain[0]) === id);
+  const found = allIntermediates(session).find(({ chain }) => authorityId(chain[0]) === id);
   if (!found) throw new KeywardError('ca_unknown', `no intermediate has the id ${quote(id)}; see \`keyward ca show\``);
   const [{ serial }, parent] = found.chain;
   if (found.active)

@@ -1,5 +1,5 @@
 import { generateKeyPairSync } from 'node:crypto';
-import { existsSync, rmSync, writeFileSync } from 'node:fs';
+import { copyFileSync, existsSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
 import { readLedger } from '../../src/ca/ledger.ts';
@@ -10,7 +10,7 @@ import { DAY } from '../../src/formats/duration.ts';
 import { privateKeyPem } from '../../src/formats/private-key.ts';
 import { authorityId } from '../../src/issuer-info/authority.ts';
 import { listAuthorities } from '../../src/operations/authorities.ts';
-import { audited, ownCa } from '../acme/records.ts';
+import { audited, ownCa, present } from '../acme/records.ts';
 import { eventsOf, issueAs } from '../issuers/outside.ts';
 import type { TestCa } from '../support/ca.ts';
 
@@ -68,6 +68,17 @@ describe('a new CA certificate', () => {
       await expect(rollRootOver(ca.session, { key })).rejects.toThrow('already in use');
     }
     expect([existsSync(paths.rootKey), readRoots(paths).length]).toEqual([true, 1]);
+  });
+
+  test("is refused another issuer's key, and that of an earlier root", async () => {
+    const ca = await ownCa();
+    const { config } = ca.session;
+    const issuers = new Map([...config.issuers, ['lab', present(config.issuers.get('default'))]]);
+    const session = { ...ca.session, config: { ...config, issuers } };
+    copyFileSync(config.paths.rootKey, join(ca.folder, 'earlier.key'));
+    await rollRootOver(session, {});
+    for (const key of ['file:data/keys/ca/default-1.key', 'file:earlier.key'])
+      await expect(rotateIssuer(session, 'lab', { key })).rejects.toThrow('already in use');
   });
 
   test('is not signed by a root that has expired', async () => {

@@ -67,6 +67,19 @@ test('a chain that could not work is refused with its cause, and changes nothing
   expect(files()).toBe(before);
 });
 
+test('a chain is refused when its root has revoked the CA in the middle', async () => {
+  const ca = await besideCorpRoot();
+  await ca.openssl(`req -new ${NEW_KEY} -nodes -keyout middle.key -subj /CN=Middle -out ca.csr`);
+  await sign(ca, CA);
+  ca.write('own.csr', await ca.ok('ca', 'csr'));
+  await ca.openssl('x509 -req -in own.csr -CA ca.pem -CAkey middle.key -days 30 -extfile ext.cnf -out own.pem');
+  for (const action of ['-revoke ca.pem', '-gencrl -crldays 30 -out corp.crl'])
+    await ca.openssl(`ca -config ca.cnf -cert corp.pem -keyfile corp.key ${action}`);
+  expect(await ca.refused('ca', 'import', 'own.pem', 'ca.pem', 'corp.pem', '--crl', 'corp.crl')).toContain(
+    'its root has revoked',
+  );
+});
+
 test('an existing encrypted key is copied in, and so can an existing root be', async () => {
   const ca = await besideCorpRoot();
   ca.write('passphrase', 'correct horse\n');
