@@ -76,6 +76,11 @@ export function parseName(text: string): Name {
   return isIp(text) ? parseIpName(text) : parseDnsName(text);
 }
 
+/** Checks a name whose type is already stated, as in a subjectAltName. */
+export function canonicalName({ type, value }: Name): Name {
+  return type === 'ip' ? parseIpName(value) : parseDnsName(value);
+}
+
 export function isWildcard(name: Name): boolean {
   return name.value.startsWith('*.');
 }
@@ -103,6 +108,13 @@ export function parseRange(text: string): AddressRange | undefined {
 export function inRange(address: string, range: AddressRange): boolean {
   const parsed = ipaddr.process(address);
   return parsed.kind() === range.network.kind() && parsed.match(range.network, range.prefix);
+}
+
+/** On the bytes, as verifiers and sshd compare: an IPv4 address is not its mapped IPv6 form. */
+export function isSubrange({ network, prefix }: AddressRange, outer: AddressRange): boolean {
+  return (
+    network.kind() === outer.network.kind() && prefix >= outer.prefix && network.match(outer.network, outer.prefix)
+  );
 }
 
 /** One IPv6 host commonly has a whole /64 to pick from. */

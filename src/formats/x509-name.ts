@@ -4,6 +4,9 @@ import * as asn1 from './der/index.ts';
 import { oids } from './oids.ts';
 import { quote } from './text.ts';
 
+/** RFC 5280 appendix A: ub-common-name. */
+export const MAX_COMMON_NAME = 64;
+
 /** A string type's bytes, unchecked: much software puts `*`, `_` or `@` in a PrintableString. */
 function stringBytes(name: string, tag: number): asn1.TaggedCodec<Buffer> {
   return asn1.tagged({ ...asn1.octetString, name, tag });

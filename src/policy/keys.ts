@@ -24,7 +24,9 @@ const squareSieves = [64n, 63n, 65n, 11n, 17n, 19n, 23n].map((modulus) => ({
 const sieveProduct = squareSieves.reduce((product, { modulus }) => product * modulus, 1n);
 
 /** Why this key must not be certified, if there is a reason that the key itself shows. */
-export function keyWeakness(key: PublicKey): string | undefined {
+export function keyWeakness(key: PublicKey, minRsaBits = 0): string | undefined {
+  if (key.type === 'rsa' && key.bits < minRsaBits)
+    return `the RSA key has ${key.bits} bits; make one with at least ${minRsaBits}`;
   try {
     // Decoding also checks that a point is on its NIST curve, which is all that those keys need.
     const material = decodeSpki(key.spki);

@@ -5,9 +5,9 @@ import { oids } from '../formats/oids.ts';
 import { algorithmsFor, fromAlgorithmIdentifier } from '../formats/signature.ts';
 import { quote, timestamp } from '../formats/text.ts';
 import { type Certificate, type KeyUsage, parseTbsCertificate, type TbsCertificate } from '../formats/x509.ts';
-import { commonNamesOf, formatDn, isEmptyDn } from '../formats/x509-name.ts';
+import { commonNamesOf, formatDn, isEmptyDn, MAX_COMMON_NAME } from '../formats/x509-name.ts';
 import { constrainsDirectoryNames, constraintViolation } from './name-constraints.ts';
-import { looksLikeHost, MAX_COMMON_NAME } from './subjects.ts';
+import { looksLikeHost } from './subjects.ts';
 
 export interface Approved {
   /** May be empty, as for a delegated OCSP responder. */

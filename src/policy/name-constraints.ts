@@ -1,4 +1,4 @@
-import { isWildcard, type Name, parseRange } from '../formats/names.ts';
+import { isSubrange, isWildcard, type Name, parseRange } from '../formats/names.ts';
 import { quote } from '../formats/text.ts';
 import type { NameConstraints, Subtree } from '../formats/x509.ts';
 
@@ -26,11 +26,9 @@ function isWithin({ type, value }: Name, base: string): boolean {
   return value === base || value.endsWith(`.${base}`);
 }
 
-/** As a verifier does it: on the bytes, with no mapping between IPv4 and IPv6. */
 function isInSubnet(address: string, cidr: string): boolean {
-  const range = parseRange(cidr);
-  const host = parseRange(address)?.network;
-  return range !== undefined && host?.kind() === range.network.kind() && host.match(range.network, range.prefix);
+  const [host, range] = [parseRange(address), parseRange(cidr)];
+  return host !== undefined && range !== undefined && isSubrange(host, range);
 }
 
 /** `*.corp.example` is not within `db.corp.example`, but would serve as that host. */

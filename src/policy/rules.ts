@@ -75,10 +75,7 @@ export function checkKey(key: PublicKey, policy: Policy): Refusal | undefined {
   if (!policy.keyTypes.includes(key.type)) {
     return refuse('key_refused', `this profile takes ${policy.keyTypes.join(', ')} keys, not ${key.type}`);
   }
-  if (key.type === 'rsa' && key.bits < policy.minRsaBits) {
-    return refuse('key_refused', `the RSA key has ${key.bits} bits; make one with at least ${policy.minRsaBits}`);
-  }
-  const weakness = keyWeakness(key);
+  const weakness = keyWeakness(key, policy.minRsaBits);
   return weakness === undefined ? undefined : refuse('key_refused', weakness);
 }
 

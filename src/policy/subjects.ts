@@ -2,10 +2,10 @@
 
 import { KeywardError } from '../errors.ts';
 import type { Csr } from '../formats/csr.ts';
-import { type Name, parseDnsName, parseIpName, parseName, uniqueNames } from '../formats/names.ts';
+import { canonicalName, type Name, parseName, uniqueNames } from '../formats/names.ts';
 import { quote } from '../formats/text.ts';
 import { unlessInvalid } from '../formats/unless-invalid.ts';
-import { encodeDn, formatDn, isEmptyDn, isSameDn, parseDn } from '../formats/x509-name.ts';
+import { encodeDn, formatDn, isEmptyDn, isSameDn, MAX_COMMON_NAME, parseDn } from '../formats/x509-name.ts';
 import { covers, overlaps, type Pattern, parsePattern } from './patterns.ts';
 import { type Refusal, refuse } from './refusal.ts';
 import type { Policy } from './rules.ts';
@@ -14,9 +14,7 @@ import { matchesGlob } from './ssh/glob.ts';
 /** Clients know the CMP server by this name, so no device may have it. */
 export const CMP_SERVER_NAME = 'Keyward CMP server';
 
-/** RFC 5280 appendix A: ub-common-name. */
-export const MAX_COMMON_NAME = 64;
-/** The largest bound there of any other attribute that has a short name. */
+/** The largest bound in RFC 5280 appendix A of any attribute that has a short name. */
 const MAX_VALUE = 255;
 const PLACEHOLDER = /\{(\w+)\}/g;
 
@@ -140,8 +138,7 @@ function namesIn({ commonNames, names }: Asked, { allow, deny }: Policy): { host
     const name = unlessInvalid(parseName, text);
     return name && isListed(name) ? name : [];
   });
-  const alternatives = names.map(({ type, value }) => (type === 'ip' ? parseIpName(value) : parseDnsName(value)));
-  return { hosts, names: uniqueNames([...alternatives, ...hosts]) };
+  return { hosts, names: uniqueNames([...names.map(canonicalName), ...hosts]) };
 }
 
 /** A name that is not the caller's is refused, and a subject that is not is dropped. The profile judges the names next. */

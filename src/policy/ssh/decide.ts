@@ -97,9 +97,6 @@ function checkKey({ type, key }: SshPublicKey, policy: SshPolicy): SshRefusal | 
   if (!policy.key_types.includes(type)) {
     return refuseSsh('key_refused', `this CA takes ${policy.key_types.join(', ')} keys, not ${type}`);
   }
-  if (type === 'rsa' && key.bits < policy.min_rsa_bits) {
-    return refuseSsh('key_refused', `the RSA key has ${key.bits} bits; make one with at least ${policy.min_rsa_bits}`);
-  }
-  const weakness = keyWeakness(key);
+  const weakness = keyWeakness(key, policy.min_rsa_bits);
   return weakness === undefined ? undefined : refuseSsh('key_refused', weakness);
 }

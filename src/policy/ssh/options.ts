@@ -1,5 +1,5 @@
 // The critical options and extensions of a user certificate.
-import { type AddressRange, ipToBytes, parseRange } from '../../formats/names.ts';
+import { type AddressRange, ipToBytes, isSubrange, parseRange } from '../../formats/names.ts';
 import type { SshOptions } from '../../formats/ssh-certificate.ts';
 import type { SshRequest } from '../../formats/ssh-request.ts';
 import { quote } from '../../formats/text.ts';
@@ -53,12 +53,6 @@ export function parseSourceRange(text: string): AddressRange | undefined {
   return bytes.every((byte, index) => (byte & hostBits(index)) === 0) ? range : undefined;
 }
 
-function isWithin({ network, prefix }: AddressRange, outer: AddressRange): boolean {
-  return (
-    network.kind() === outer.network.kind() && prefix >= outer.prefix && network.match(outer.network, outer.prefix)
-  );
-}
-
 function chooseSource(
   asked: string[] | undefined,
   rules: UserRules,
@@ -67,7 +61,7 @@ function chooseSource(
   const wanted = asked && parseRanges(asked);
   if (wanted && 'kind' in wanted) return wanted;
   const bounds = [...limits.map((limit) => limit.source_address), rules.source_ranges].filter((it) => it !== undefined);
-  const isInBounds = (range: AddressRange) => bounds.every((bound) => bound.some((outer) => isWithin(range, outer)));
+  const isInBounds = (range: AddressRange) => bounds.every((bound) => bound.some((outer) => isSubrange(range, outer)));
   const outside = wanted?.find((range) => !isInBounds(range));
   if (outside) return refuseSsh('source_address_refused', `${outside.text} is outside the permitted source addresses`);
   // Two ranges are disjoint or nested, so those that lie within every bound are the intersection of all.
