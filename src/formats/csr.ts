@@ -5,6 +5,7 @@ import { fromGeneralNames, toGeneralName } from './general-name.ts';
 import { keyIdentifier, type PublicKey, parsePublicKey, publicKeyOf } from './keys.ts';
 import type { Name } from './names.ts';
 import { oids } from './oids.ts';
+import { readDer } from './pem.ts';
 import {
   algorithmsFor,
   encodeSigned,
@@ -45,6 +46,13 @@ export const CertificationRequestInfo = asn1.sequence({
 const VERSIONS = [0, 2];
 /** The sender chooses the key, and with it what the verification costs us. */
 const MAX_RSA_BITS = 8192;
+
+/** The DER of the one CSR in a file. Windows and Java write the older label (RFC 7468 §7). */
+export function readCsrDer(file: Buffer): Buffer {
+  const [der, ...more] = readDer(file, ['CERTIFICATE REQUEST', 'NEW CERTIFICATE REQUEST']);
+  if (more.length === 0) return der;
+  throw new KeywardError('option_invalid', `expected one CSR, but found ${more.length + 1}; give one at a time`);
+}
 
 export function parseCsr(der: Buffer): Csr {
   const signed = asn1.decode(Signed, der, 'the CSR');

@@ -1,8 +1,7 @@
 import { link } from '../../config/values.ts';
 import { KeywardError } from '../../errors.ts';
-import { parseCsr } from '../../formats/csr.ts';
+import { parseCsr, readCsrDer } from '../../formats/csr.ts';
 import { parseName } from '../../formats/names.ts';
-import { readDer } from '../../formats/pem.ts';
 import { certificateHistory } from '../../operations/audit.ts';
 import { describeCertificate } from '../../operations/describe.ts';
 import { certificateBySerial, listCertificates, listingOf } from '../../operations/inventory.ts';
@@ -50,9 +49,7 @@ export const certificateCalls = {
 
   async issueCertificate(session, { profile, template, ...input }) {
     const lifetime = durationOf('lifetime', input.lifetime);
-    const [der, ...more] = readDer(Buffer.from(input.csr), ['CERTIFICATE REQUEST', 'NEW CERTIFICATE REQUEST']);
-    if (more.length > 0) throw misuse(`csr: it holds ${more.length + 1} CSRs; give one at a time`);
-    const csr = parseCsr(der);
+    const csr = parseCsr(readCsrDer(Buffer.from(input.csr)));
     const names = input.names?.length ? input.names.map(parseName) : namesInCsr(csr);
     if (names.length === 0) throw misuse('the CSR has no DNS name or IP address; give some in `names`');
     return describeCertificate(session, await issueCertificate(session, { csr, names, profile, template, lifetime }));

@@ -3,11 +3,12 @@ import { dirname, resolve } from 'node:path';
 import { keyTypes } from '../../config/schema.ts';
 import { KeywardError, messageOf } from '../../errors.ts';
 import { fileError, PUBLIC, readInput, replaceFile, SECRET, STANDARD_INPUT } from '../../files.ts';
-import { type Csr, createCsr, parseCsr } from '../../formats/csr.ts';
+import { type Csr, createCsr, parseCsr, readCsrDer } from '../../formats/csr.ts';
 import { generateKey } from '../../formats/keys.ts';
 import { type Name, parseName, uniqueNames } from '../../formats/names.ts';
-import { readDer, toPem } from '../../formats/pem.ts';
+import { toPem } from '../../formats/pem.ts';
 import { privateKeyPem } from '../../formats/private-key.ts';
+import { encodeDn, MAX_COMMON_NAME } from '../../formats/x509-name.ts';
 import { namesInCsr } from '../../policy/csr-names.ts';
 import { withApi } from '../api.ts';
 import { choiceOption } from '../options.ts';
@@ -59,15 +60,13 @@ export async function run(options: Options, given: string[]): Promise<void> {
 function subjectKey({ csr: file, keyType, keyOut }: Options, names: Name[]) {
   if (file === undefined) {
     const key = generateKey(choiceOption('--key-type', keyType ?? 'p256', keyTypes));
-    return { key, csr: parseCsr(createCsr(key, names)) };
+    // An outside issuer gets this CSR, and many older CAs copy its subject and cannot do without one.
+    const commonName = names.find(({ type, value }) => type === 'dns' && value.length <= MAX_COMMON_NAME)?.value;
+    return { key, csr: parseCsr(createCsr(key, names, encodeDn({ commonName }))) };
   }
   if (keyType !== undefined || keyOut !== undefined)
     throw misuse('with --csr no key is made, so drop --key-type and --key-out');
-  const [der, ...more] = readDer(readInput(file === '-' ? STANDARD_INPUT : file, 'the CSR'), [
-    'CERTIFICATE REQUEST',
-    'NEW CERTIFICATE REQUEST',
-  ]);
-  if (more.length > 0) throw misuse(`${file} holds ${more.length + 1} CSRs; give one at a time`);
+  const der = readCsrDer(readInput(file === '-' ? STANDARD_INPUT : file, 'the CSR'));
   return { key: undefined, csr: parseCsr(der) };
 }
 

@@ -3,9 +3,9 @@ import { resolve } from 'node:path';
 import { keyTypes } from '../../config/schema.ts';
 import { KeywardError } from '../../errors.ts';
 import { createOnce, readInput, SECRET } from '../../files.ts';
+import { readCsrDer } from '../../formats/csr.ts';
 import { generateKey } from '../../formats/keys.ts';
 import { parseName, uniqueNames } from '../../formats/names.ts';
-import { readDer } from '../../formats/pem.ts';
 import { privateKeyPem, readPrivateKey } from '../../formats/private-key.ts';
 import { parseDn } from '../../formats/x509-name.ts';
 import { choiceOption } from '../options.ts';
@@ -58,8 +58,7 @@ function enrollCsr(options: Options, file: string, given: string[]): Promise<voi
   if (given.length > 0 || subject || newKey || keyType || encryptionKey || lifetime) {
     throw misuse('a CSR says it all; drop the names, --subject, --lifetime and the options for a key');
   }
-  const [csr, another] = readDer(readInput(file, 'the CSR'), ['CERTIFICATE REQUEST', 'NEW CERTIFICATE REQUEST']);
-  if (another) throw misuse(`${file} holds several CSRs; give one at a time`);
+  const csr = readCsrDer(readInput(file, 'the CSR'));
   return withCmpClient(options, (client) =>
     obtainInto(options, { certificateFile: options.out }, (acceptance) => client.enroll({ csr, ...acceptance })),
   );
