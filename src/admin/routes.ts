@@ -1,6 +1,6 @@
 import { fileURLToPath } from 'node:url';
 import cookie from '@fastify/cookie';
-import type { FastifyInstance } from 'fastify';
+import type { FastifyInstance, FastifyRequest } from 'fastify';
 import type { Config } from '../config/config.ts';
 import { KeywardError, messageOf } from '../errors.ts';
 import { type FrontHost, keptThroughReloads } from '../issuer-info/front-host.ts';
@@ -33,7 +33,14 @@ export function serveAdmin(root: FastifyInstance, host: FrontHost, config: Confi
       api.removeContentTypeParser('text/plain');
       api.setErrorHandler(answerFailure(host.log));
       api.addHook('onRequest', async (_, reply) => void reply.header('cache-control', 'no-store'));
+      api.addHook('onRequest', async (request) => ignoreTypeOfNoBody(request));
       serveApi(api, config, openDoor);
     });
   });
+}
+
+/** Scripts often name JSON on every request, and fastify would refuse those that have no body. */
+function ignoreTypeOfNoBody({ headers }: FastifyRequest): void {
+  const { 'content-length': length = '0', 'transfer-encoding': encoding } = headers;
+  if (length === '0' && encoding === undefined) headers['content-type'] = undefined;
 }

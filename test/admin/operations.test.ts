@@ -37,6 +37,18 @@ test("a certificate is issued, found, downloaded and revoked, all under the oper
   ]);
 });
 
+test('a call that needs no body may still name JSON as its type', async () => {
+  const { id } = await api.call('createCredential', { kind: 'eab', name: 'bodiless' });
+  const headers = { 'content-type': 'application/json' };
+  expect(await api.fetch(`/api/credentials/${id}/revoke`, { method: 'POST', headers })).toMatchObject({ status: 200 });
+  expect(await api.outcome('endSessions', { operator: 'ops' }, headers)).toBe('200');
+});
+
+test('a time that cannot be read, and a second CSR, are refused with the fix', async () => {
+  expect((await api.fetch('/api/certificates?expires_before=2030-01-31T12:00:00+02:00')).text).toContain('%2B');
+  expect((await api.send('issueCertificate', { csr: csrFor('a.test').repeat(2) })).text).toContain('one at a time');
+});
+
 test('a cursor walks a list once, and a selection is revoked as far as it can be', async () => {
   const serials = [];
   for (const n of [1, 2, 3, 4]) serials.unshift((await issue(`${n}.walk.test`)).serial);

@@ -41,7 +41,12 @@ export const text = z
 export const word = text.min(1);
 export const rowId = z.string().regex(/^[0-9a-f]{32}$/, 'must be an id of 32 hex digits');
 export const duration = word.describe('A duration, such as 90d, 24h or 5m.');
-export const instant = z.union([z.iso.datetime({ offset: true }), z.iso.date()]).describe('An RFC 3339 time or date.');
+export const instant = z
+  .union(
+    [z.iso.datetime({ offset: true }), z.iso.date()],
+    'must be like 2030-01-31 or 2030-01-31T12:00:00Z; in a query, write + as %2B',
+  )
+  .describe('An RFC 3339 time or date.');
 export const time = z.string().describe('RFC 3339, in UTC.');
 export const nothing = z.strictObject({});
 export const byId = z.strictObject({ id: word });
