@@ -111,6 +111,7 @@ function decodeBase64(text: string, what: string): Buffer {
 function describeLine(line: string | undefined): string {
   if (line === undefined) return 'nothing';
   if (/\s(?:ssh|ecdsa|sk)-\S{1,64}\s+AAAA/.test(line)) return 'options or host names before the key; remove them';
+  if (/BEGIN\s+SSH2/.test(line)) return 'a BEGIN line with extra or invisible characters; retype it and the END line';
   return 'text that does not start like "ssh-ed25519 AAAA"';
 }
 

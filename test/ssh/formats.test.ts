@@ -82,6 +82,7 @@ describe('a public key as people save it', () => {
     [`${line}\n${line}`, '2 lines'],
     [`no-pty ${line}`, 'options or host names'],
     [`ssh-rsa ${base64}`, 'first word'],
+    [rfc4716.replace(' ', '\u00a0'), 'BEGIN line with extra or invisible characters'],
     [line.slice(0, -1), 'cut short'],
     [Buffer.from(line, 'utf16le').toString(), 'UTF-16'],
     [formatSshLine({ name: 'ssh-dss', blob: new SshWriter().string('ssh-dss').finish() }), 'not supported'],

@@ -8,6 +8,8 @@ import type { GlobalOptions } from '../options.ts';
 import { print, printJson } from '../output.ts';
 import { withSession } from '../session.ts';
 
+const counted = (count: number, noun: string) => `${count} ${noun}${count === 1 ? '' : 's'}`;
+
 export async function run(
   options: GlobalOptions & { checkpoint?: string; archive?: string[]; publicKey?: string },
 ): Promise<void> {
@@ -26,11 +28,11 @@ export async function run(
         `${printable(`${kind.replace('_', ' ')}${record === null ? '' : `: record ${record}`}: ${detail}`)}\n`,
       );
     }
-    const waiting = unchained > 0 ? ` ${unchained} newer records wait for a worker to chain them.` : '';
-    const verdict = intact
-      ? 'The audit trail is intact'
-      : `The audit trail is NOT intact (${faults} ${faults === 1 ? 'fault' : 'faults'})`;
-    await print(`${verdict}: ${records} records under ${checkpoints} checkpoints.${waiting}\n`);
+    const waiting = unchained > 0 ? ` A worker has yet to chain ${counted(unchained, 'newer record')}.` : '';
+    const verdict = intact ? 'intact' : `NOT intact (${counted(faults, 'fault')})`;
+    await print(
+      `The audit trail is ${verdict}: ${counted(records, 'record')} under ${counted(checkpoints, 'checkpoint')}.${waiting}\n`,
+    );
   });
 }
 

@@ -34,7 +34,10 @@ async function check(row: RequestRow, worker: Worker): Promise<Case> {
   if (!ID_PATTERN.test(row.id)) throw new KeywardError('evidence_invalid', 'its id is not one that Keyward makes');
   if (row.protocol === 'service') return checkServiceEvidence(row, worker);
   const profile = worker.config.profiles.get(row.profile ?? '');
-  if (!profile) throw new KeywardError('profile_unknown', `the worker has no profile ${quote(row.profile ?? '')}`);
+  if (!profile) {
+    const fix = 'if it was just added, send the worker SIGHUP';
+    throw new KeywardError('profile_unknown', `the worker has no profile ${quote(row.profile ?? '')}; ${fix}`);
+  }
   switch (row.protocol) {
     case 'acme':
       return checkAcmeEvidence(row, profile, worker);
