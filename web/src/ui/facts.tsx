@@ -16,8 +16,8 @@ export function Fact({ label, children }: { label: string; children: ReactNode }
 }
 
 /** Each in a box of its own, so that one value cannot pass for two, or reorder its neighbours. */
-export function Values({ of, none = 'None' }: { of?: string[] | null; none?: string }) {
-  if (!of?.length) return <span className="muted">{none}</span>;
+export function Values({ of }: { of?: string[] | null }) {
+  if (!of?.length) return <span className="muted">None</span>;
   return (
     <ul className="values">
       {[...new Set(of)].map((value) => (

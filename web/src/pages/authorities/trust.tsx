@@ -67,10 +67,10 @@ export function TrustSsh({ trust: { ssh, urls } }: { trust: Trust }) {
         <Card title="SSH user CA">
           <p className="muted">Servers trust it to let people in.</p>
           <CodeBlock
-            label="Save as /etc/ssh/keyward_user_ca.pub"
+            label="Save as /etc/ssh/keyward-user-ca.pub"
             text={users.map((ca) => ca.public_key.trim()).join('\n')}
           />
-          <CodeBlock label="Add to sshd_config" text="TrustedUserCAKeys /etc/ssh/keyward_user_ca.pub" />
+          <CodeBlock label="Add to sshd_config" text="TrustedUserCAKeys /etc/ssh/keyward-user-ca.pub" />
           <Fingerprints of={users} />
           <small>
             For <code>RevokedKeys</code>, fetch <code>{urls.ssh_krl}</code> regularly.

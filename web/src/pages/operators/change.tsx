@@ -115,7 +115,7 @@ export function ToggleOperatorDialog({ operator: { name, status } }: Props) {
     <FormDialog title={`${verb} ${name}?`} action={`${verb} operator`} danger={disabled} onSubmit={toggle}>
       <p>
         {disabled
-          ? 'They lose access at once, in the panel and through the API, until an admin enables them again.'
+          ? 'They lose access at once, until an admin enables them again. Their API tokens end for good.'
           : 'They can sign in again, with the role that they had.'}
       </p>
     </FormDialog>
