@@ -1,5 +1,6 @@
 // Ends a child and whatever it started: when we say so, and when we ourselves are gone.
 import { type ChildProcess, spawn } from 'node:child_process';
+import type { Writable } from 'node:stream';
 import { killGroup } from '../subprocess.ts';
 
 /** A parent is stopped first, so that it starts no more. Linux lists children in /proc, and other systems by pgrep. */
@@ -29,18 +30,19 @@ export function watch(child: ChildProcess, { detached }: { detached: boolean }):
     detached: true,
   });
   watchdog.unref();
-  watchdog.stdin.on('error', () => {});
-  // An image with no shell still runs children, which then rely on the end of their input.
+  // With no shell in the image, or no descriptor left for the pipe, a child relies on the end of its input.
+  const pipe: Writable | undefined = watchdog.stdin;
+  pipe?.on('error', () => {});
   const watchdogGone = new Promise((resolve) => watchdog.on('error', resolve).on('exit', resolve));
   child.on('exit', () => {
     if (detached) killGroup(pid);
     // It is waited for only now, so that we leave no zombie behind.
     watchdog.ref();
-    if (!watchdog.stdin.writableEnded) watchdog.stdin.end('\n');
+    if (!pipe?.writableEnded) pipe?.end('\n');
   });
   if (detached) return killChild;
   return () => {
-    watchdog.stdin.end();
+    pipe?.end();
     void watchdogGone.then(killChild);
   };
 }
