@@ -43,7 +43,7 @@ export function addCertCommands(program: Command): void {
     .argument('<serial>', 'its serial number, in hex')
     .option(
       '--reason <reason>',
-      'unspecified, keyCompromise (which also bars the key), affiliationChanged, superseded, cessationOfOperation or privilegeWithdrawn',
+      'unspecified, keyCompromise (which also bars the key and revokes its other certificates), affiliationChanged, superseded, cessationOfOperation or privilegeWithdrawn',
       'unspecified',
     )
     .action(action(() => import('./commands/cert-revoke.ts')));

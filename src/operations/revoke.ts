@@ -106,7 +106,7 @@ export async function recordRevocation(
   return { jobId: await enqueue(tx, { ...job, resource: authorityId, traceId }, now) };
 }
 
-/** In the same commit, so that whoever is told that the key is barred knows that none of its certificates is left. */
+/** In the commit that bars the key. It misses a certificate that is still being signed, or is concealed. */
 async function revokeOthersWithKey(tx: Transaction, keyHash: string, revocation: Revocation, now: number) {
   for await (const rows of searchCertificates(tx, { keyHash, status: 'valid' }, now)) {
     for (const row of rows) await recordRevocation(tx, row, { ...revocation, speaksForKey: false }, now);
