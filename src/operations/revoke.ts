@@ -23,6 +23,7 @@ import { awaitJob, enqueue, findJob } from '../store/jobs.ts';
 import { searchCertificates } from '../store/search/certificates.ts';
 import { touchKrl } from '../store/ssh.ts';
 import type { Transaction } from '../store/store.ts';
+import { takeTurn } from '../store/turns.ts';
 import { validAccountsWithKey } from '../store/withdrawals.ts';
 import { certificateBySerial } from './inventory.ts';
 import { hasWorker, type Session } from './session.ts';
@@ -79,6 +80,8 @@ export async function recordRevocation(
   const { id, serial, profile, authorityId } = row;
   const change = { id, now, reason: revocationReasons[reason] };
   const compromised = reason === 'keyCompromise' && speaksForKey;
+  // Two reports of one key would each lock a certificate that the other goes on to revoke.
+  if (compromised) await takeTurn(tx, `compromised key ${row.keyHash}`);
   const revoked = await markRevoked(tx, change);
   if (revoked) await voidSeal(tx, id);
   // A compromise that comes to light after a revocation must still be recorded.

@@ -5,7 +5,8 @@ import { parseName } from '../../src/formats/names.ts';
 import { formatSshLine, sshKeyOf } from '../../src/formats/ssh-public-key.ts';
 import { parseCertificate } from '../../src/formats/x509.ts';
 import { certificateBySerial } from '../../src/operations/inventory.ts';
-import { revokeCertificate } from '../../src/operations/revoke.ts';
+import { recordRevocation, revokeCertificate } from '../../src/operations/revoke.ts';
+import type { CertificateSummary } from '../../src/store/certificates.ts';
 import { audited, crlEntry, present, sharedCa } from '../acme/records.ts';
 import { ask, bodyWith, certificateIn, newToken, sshToml } from '../ssh/callers.ts';
 import { AcmeClient, accountKeyOf } from '../support/acme-client.ts';
@@ -59,4 +60,23 @@ test("an account that orders with someone else's CSR can revoke only its own cer
   expect((await crlEntry(ca, der)).reason).toBe(1);
   expect(await reasons()).toEqual([null, null, null, null]);
   await owner.issue(['a.test'], {}, key);
+});
+
+test('reports of one key, made at once by way of each of its certificates, are all answered', async () => {
+  const [key, owner] = [generateKey('p256'), await AcmeClient.registered(ca)];
+  const certificates: Buffer[] = [];
+  while (certificates.length < 8) certificates.push((await owner.issue(['a.test'], {}, key)).der);
+  const rows = await Promise.all(
+    certificates.map((der) => certificateBySerial(ca.session, parseCertificate(der).serial)),
+  );
+  const revocation = { reason: 'keyCompromise', actor: 'test', speaksForKey: true } as const;
+  let attempts = 0;
+  const report = (row: CertificateSummary) =>
+    ca.store.write((tx) => {
+      attempts++;
+      return recordRevocation(tx, row, revocation, ca.clock());
+    });
+  expect((await Promise.all(rows.map(report))).filter(Boolean)).toHaveLength(1);
+  // PostgreSQL would find a deadlock only after a second, and the loser would start again.
+  expect(attempts).toBe(rows.length);
 });
