@@ -2,7 +2,6 @@ import pg from 'pg';
 import { parseIntoClientConfig } from 'pg-connection-string';
 import { codeOf, KeywardError, messageOf } from '../errors.ts';
 import { listenForSignals, notification } from './postgres-listener.ts';
-import { gatheredReads, sendTogether } from './postgres-reads.ts';
 import { type Channel, createSignals } from './signals.ts';
 import { type Sql, type Store, type Transaction, unavailable } from './store.ts';
 
@@ -22,7 +21,6 @@ export function openPostgres(settings: PostgresSettings): Store {
   // A connection that breaks is dropped by the pool, and the query that was using it reports the error.
   pool.on('error', () => {});
   pool.on('connect', (client) => client.on('error', () => {}));
-  const read = gatheredReads(pool);
   const stops: (() => Promise<void>)[] = [];
   const signals = createSignals((channel) => {
     stops.push(listenForSignals(connection, channel, (key) => signals.deliver(channel, key)));
@@ -36,12 +34,14 @@ export function openPostgres(settings: PostgresSettings): Store {
     /** Once a statement has failed, those behind it fail only because it did, so they all report its error. */
     let failure: unknown;
 
-    // `begin` travels with the first statement, notifications with `commit`, and statements that are awaited together
-    // share a round trip.
+    // The connection is pipelined, and what is sent in one tick leaves in one packet. So `begin` travels with the
+    // first statement, notifications with `commit`, and statements that are awaited together share a round trip.
     async function send(sql: Sql): Promise<pg.QueryResult> {
       // When one branch of the work fails, another may still be running. Its statements must not outlive the rollback.
       if (over) throw new Error('the transaction is over');
-      sendTogether(client);
+      const { stream } = client.connection;
+      stream.cork();
+      process.nextTick(() => stream.uncork());
       // Named, because the queries rely on it whatever the server's default is.
       begun ??= client.query('begin isolation level read committed');
       return Promise.all([begun, client.query(sql)]).then(
@@ -83,7 +83,7 @@ export function openPostgres(settings: PostgresSettings): Store {
   return {
     dialect: 'postgres',
     listen: signals.listen,
-    select: (sql) => read(sql).then((result) => result.rows, rethrow),
+    select: (sql) => pool.query(sql).then((result) => result.rows, rethrow),
     async write(work) {
       for (let count = 1; ; count++) {
         try {
