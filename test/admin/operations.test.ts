@@ -65,6 +65,16 @@ test('a cursor walks a list once, and a selection is revoked as far as it can be
   ]);
 });
 
+test('a selection that shares a compromised key is reported as revoked', async () => {
+  const csr = csrFor('twice.test');
+  const serials = [];
+  for (const _ of [1, 2]) serials.push((await api.call('issueCertificate', { csr })).serial);
+  expect(await api.call('revokeCertificates', { ids: serials, reason: 'keyCompromise' })).toEqual({
+    revoked: serials,
+    failed: [],
+  });
+});
+
 test('an approval with a stale digest is refused, and the order shows each step', async () => {
   const client = await AcmeClient.registered(ca);
   const order = await client.order(['a.held.test']);

@@ -68,11 +68,17 @@ export const certificateCalls = {
 async function revokeSelection(session: Session, { ids, reason = 'unspecified' }: Parsed<'revokeCertificates'>) {
   const { store, clock, actor } = session;
   const outcome: Reply<'revokeCertificates'> = { revoked: [], failed: [] };
+  const compromisedKeys = new Set<string>();
   for (const id of new Set(ids)) {
     try {
       const row = await certificateBySerial(session, id);
-      if (!(await store.write((tx) => recordRevocation(tx, row, { reason, actor, speaksForKey: true }, clock()))))
+      const recorded = await store.write((tx) =>
+        recordRevocation(tx, row, { reason, actor, speaksForKey: true }, clock()),
+      );
+      // Reporting a key revokes all its certificates, those later in the selection too.
+      if (!recorded && !compromisedKeys.has(row.keyHash))
         throw new KeywardError('already_revoked', `the certificate ${row.serial} is already revoked`);
+      if (reason === 'keyCompromise') compromisedKeys.add(row.keyHash);
       outcome.revoked.push(row.serial);
     } catch (error) {
       if (!(error instanceof KeywardError) || error.code === STORE_UNAVAILABLE) throw error;

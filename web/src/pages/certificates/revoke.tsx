@@ -31,7 +31,7 @@ export function RevokeDialog({ certificates, onDone }: { certificates: Certifica
       <Select
         label="Reason"
         name="reason"
-        hint="“Key compromise” also bars the key from ever being certified again."
+        hint="“Key compromise” also revokes the key’s other certificates, and bars it from ever being certified again."
         choices={choicesOf(CONTRACT.revocationReasons, inWords)}
       />
     </FormDialog>
