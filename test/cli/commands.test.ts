@@ -52,7 +52,7 @@ test('a certificate is issued, shown, revoked, listed and audited', async () => 
   const { serial, pem } = issued;
   expect(issued).toMatchObject({ names: ['life.test'], key: 'ed25519', usage: ['clientAuth'], status: 'valid' });
   expect(await output(`cert show ${serial.toUpperCase().replace(/..\B/g, '$&:')} --pem`)).toBe(pem);
-  expect(await output(`cert revoke ${serial} --reason key-compromise`)).toContain('The CRL shows it.');
+  expect(await output(`cert revoke ${serial} --reason key-compromise`)).toContain('It is published.');
   expect(await failure(`cert revoke ${serial}`)).toContain('already_revoked');
   expect(await json(`cert show ${serial}`)).toMatchObject({ status: 'revoked', pem });
   expect(await output(`cert show ${serial}`)).toMatch(/^revocation reason +keyCompromise$/m);

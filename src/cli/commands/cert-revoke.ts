@@ -10,10 +10,7 @@ export function run(options: RemoteOptions & { reason: string }, serial: string)
     const { worker_running: worker, ...certificate } = await api.call('revokeCertificate', { id: serial, reason });
     const { published } = certificate;
     if (options.json) await printJson(certificate);
-    else
-      await print(
-        `Revoked ${certificate.serial} (${reason}).${published ? ` The ${certificate.protocol === 'ssh' ? 'KRL' : 'CRL'} shows it.` : ''}\n`,
-      );
+    else await print(`Revoked ${certificate.serial} (${reason}).${published ? ' It is published.' : ''}\n`);
     if (published) return;
     const why = worker
       ? 'the worker has not signed one yet; see `keyward job list`'
