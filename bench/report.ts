@@ -21,7 +21,7 @@ const COLUMNS: Record<string, (row: Measurement) => string> = {
   p50: (row) => milliseconds(row.p50Ms),
   p99: (row) => milliseconds(row.p99Ms),
   'Peak memory': (row) => `${(row.peakBytes / 1e6).toFixed(0)} MB`,
-  Growth: (row) => `${(row.growthBytes / 1e6).toFixed(0)} MB`,
+  Growth: (row) => `${Math.round(row.growthBytes / 1e6)} MB`,
   Errors: (row) => `${row.errors.length}`,
   Verified: (row) => `${row.verified}`,
   'Server core': (row) => percent(row.serverBusy, 0),
