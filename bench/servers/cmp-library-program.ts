@@ -3,7 +3,7 @@
 import { createPrivateKey, X509Certificate } from 'node:crypto';
 import { readFileSync } from 'node:fs';
 import { createServer } from 'node:http';
-import { createCmpServer, createHttpHandler } from '../../src/library/cmp.ts';
+import { createCmpServer, createHttpHandler } from 'keyward/cmp';
 
 const [port, secret = ''] = process.argv.slice(2);
 const certificateIn = (file: string) => new X509Certificate(readFileSync(file)).raw;
@@ -19,4 +19,4 @@ const server = createCmpServer<string>({
   ca: { issue: () => ({ kind: 'issued', certificate: fixed }) },
 });
 
-createServer(createHttpHandler(server, { closeConnections: true })).listen(Number(port), '127.0.0.1');
+createServer(createHttpHandler(server)).listen(Number(port), '127.0.0.1');
