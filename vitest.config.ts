@@ -1,3 +1,4 @@
+import { availableParallelism } from 'node:os';
 import { defineConfig } from 'vitest/config';
 
 const shared = { env: { AWS_EC2_METADATA_DISABLED: 'true' }, hookTimeout: 120_000 };
@@ -6,7 +7,7 @@ export default defineConfig({
   test: {
     globalSetup: 'test/support/build.ts',
     // Much of a test's time is spent waiting for the programs that it starts.
-    maxWorkers: '100%',
+    maxWorkers: availableParallelism() + 2,
     projects: [
       {
         test: {
