@@ -15,18 +15,22 @@ export async function indexIssued({ store }: Worker, stopping: AbortSignal): Pro
   }
 }
 
-/** Fronts and commands revoke without the worker, and this is where it learns of that. */
-export async function announce(worker: Worker, stopping: AbortSignal): Promise<void> {
-  while (!stopping.aborted && (await hasAtLeast(worker.store, 1, 'revoked'))) {
-    const count = await worker.store.write(async (tx) => {
+/**
+ * Fronts and commands revoke without the worker, and this is where it learns of that. A pass can outlast a reload, and
+ * each revocation is taken once, so the channels are looked up only after it has been taken.
+ */
+export async function announce(current: () => Worker, stopping: AbortSignal): Promise<void> {
+  const { store } = current();
+  while (!stopping.aborted && (await hasAtLeast(store, 1, 'revoked'))) {
+    const count = await store.write(async (tx) => {
       const rows = await absorbBatch(tx, 'revoked');
       const items = rows
         .slice(0, MOST_ITEMS)
         .map((row) => ({ ...aboutCertificate(row), reason: revocationReasonName(row.reason) ?? null }));
-      await notice(tx, worker, { kind: 'certificate_revoked', items, count: rows.length });
+      await notice(tx, current(), { kind: 'certificate_revoked', items, count: rows.length });
       return rows.length;
     });
     if (count === 0) break;
   }
-  await gatherNotices(worker);
+  await gatherNotices(current());
 }

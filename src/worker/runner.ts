@@ -148,7 +148,10 @@ export async function startRunner(first: Worker): Promise<Runner> {
     chore(maintenanceMs, noticeExpiringAuthorities),
     chore(maintenanceMs, noticeForeignAnchors),
     chore(() => CATCH_UP_MS, indexIssued),
-    chore(() => CATCH_UP_MS, announce),
+    chore(
+      () => CATCH_UP_MS,
+      (_, signal) => announce(() => worker, signal),
+    ),
   ];
   track(poll());
 

@@ -14,6 +14,7 @@ import { listJobs } from '../../src/operations/jobs.ts';
 import { revokeMatching } from '../../src/operations/revoke-many.ts';
 import { markRevoked } from '../../src/store/certificates.ts';
 import { selectAdHoc } from '../../src/store/statement.ts';
+import { announce } from '../../src/worker/catch-up.ts';
 import { noticeExpiringAuthorities, noticeOverdueCertificates } from '../../src/worker/notify/expiries.ts';
 import { itemsOf } from '../../src/worker/notify/notices.ts';
 import { openWorker } from '../../src/worker/worker.ts';
@@ -188,6 +189,24 @@ test('a channel that fails for good is reported on the others', async () => {
     items: [{ about: 'script.broken', error: 'false exited with 1' }],
   });
   expect(await count(ca.store, 'messages')).toBe(2);
+});
+
+test('a channel that a reload adds hears of a revocation, though the pass that finds it began earlier', async () => {
+  const ca = await caWith('');
+  await ca.restart(['acme']);
+  const before = await openWorker(ca.server.runtime, ca.server.config);
+  expect(await ca.reconfigure(settings('[notifications.script.log]\ncommand = ["true"]'))).toBe(true);
+  const after = await openWorker(ca.server.runtime, ca.server.config);
+  for (const { close } of [before, after]) onTestFinished(close);
+  const row = certificateAt(ca.clock(), {});
+  await stock(ca.store, [row]);
+  await ca.store.write((tx) => markRevoked(tx, { id: row.id, now: ca.clock(), reason: 1 }));
+
+  let worker = before;
+  const pass = announce(() => worker, new AbortController().signal);
+  worker = after;
+  await pass;
+  expect(await count(ca.store, 'notices')).toBe(1);
 });
 
 /** Two workers look at once, and the test sees the notices that are new. */
