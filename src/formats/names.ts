@@ -1,5 +1,5 @@
 import { isIPv4, isIPv6 } from 'node:net';
-import { domainToASCII } from 'node:url';
+import { domainToASCII, domainToUnicode } from 'node:url';
 import ipaddr from 'ipaddr.js';
 import { KeywardError } from '../errors.ts';
 import { quote } from './text.ts';
@@ -59,8 +59,14 @@ export function parseDnsName(text: string): Name {
   if (bad !== undefined) throw invalid(text, labelFault(bad));
   if (NUMBER.test(labels.at(-1) ?? '')) throw invalid(text, 'its last label is a number');
   const value = text.toLowerCase();
-  if (value.includes('xn--') && domainToASCII(value) !== value) throw invalid(text, 'its punycode is not valid');
+  if (/(^|\.)xn--/.test(value) && !isPunycode(value)) throw invalid(text, 'its punycode is not valid');
   return { type: 'dns', value };
+}
+
+/** By a round trip, because Node 26 checks a name only if it has a character beyond ASCII. */
+function isPunycode(value: string): boolean {
+  const decoded = domainToUnicode(value);
+  return decoded !== value && domainToASCII(decoded) === value;
 }
 
 function labelFault(label: string): string {

@@ -7,6 +7,8 @@ test.each([
   ['DB.Corp.test', dns('db.corp.test')],
   ['*.a.test', dns('*.a.test')],
   ['xn--bcher-kva.test', dns('xn--bcher-kva.test')],
+  ['*.xn--bcher-kva.test', dns('*.xn--bcher-kva.test')],
+  ['axn--0.test', dns('axn--0.test')],
   ['192.0.2.1', ip('192.0.2.1')],
   ['2001:DB8:0:0:0:0:0:1', ip('2001:db8::1')],
 ])('%s has one spelling', (text, name) => {
@@ -28,6 +30,7 @@ test.each([
   'bücher.test',
   '\u212a.test',
   'xn--0.test',
+  'xn--bcher-kva.xn--0.test',
   `${'a'.repeat(64)}.test`,
   `${'a.'.repeat(125)}test`,
   '127.1',
